@@ -1,0 +1,55 @@
+/* Timing, shared by the benchmarks. They print lines of tab-separated fields for report.awk. */
+#ifndef BENCH_MEASURE_H
+#define BENCH_MEASURE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { ROUNDS = 31, MAX_CONTENDERS = 8 };
+
+struct contender {
+    const char *name;
+    /* Do the operation n times. round lets a contender move to other pages. */
+    void (*run)(void *ctx, uint64_t n, unsigned round);
+    void *ctx;
+};
+
+struct row {
+    const char *name;
+    double target; /* The least ratio that is wanted, or 0. */
+    /* If several ranks run the row together: the largest of their values, on all. */
+    double (*agree)(double value);
+    int silent; /* Another rank prints. */
+};
+
+double now_ns(void);
+
+/* Sorts the values. */
+double median(double *values, size_t count);
+
+/* Time the contenders in alternating rounds. The first is Dowel; for each of the others, print both
+ * median times and the median of the rounds' ratios. */
+void compare(const struct row *row, const struct contender *contenders, size_t count);
+
+/* Print a figure that has no peer. limit is the most that is wanted, or 0. */
+void figure(const char *name, double value, const char *unit, double limit);
+
+/* Exit with Dowel's message unless err is 0. */
+void bench_fail(void);
+
+static inline void must(int err)
+{
+    if (err)
+        bench_fail();
+}
+
+/* Keeps the compiler from dropping or merging work on memory. */
+static inline void escape(const void *pointer)
+{
+    __asm__ volatile("" : : "r"(pointer) : "memory");
+}
+
+/* Bind the calling thread to the index-th CPU that it may use, if there are that many. */
+void bind_to_cpu(int index);
+
+#endif

@@ -1,0 +1,35 @@
+/* Starts MPI and Dowel in one process, so that a benchmark can alternate between them. */
+#ifndef BENCH_WITH_MPI_H
+#define BENCH_WITH_MPI_H
+
+#include <dowel/dowel.h>
+
+#include <mpi.h>
+
+#include "measure.h"
+
+static inline int mpi_allgather(void *ctx, const void *mine, void *all, size_t len)
+{
+    (void)ctx;
+    return MPI_Allgather(mine, (int)len, MPI_BYTE, all, (int)len, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static inline double mpi_largest(double value)
+{
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return value;
+}
+
+static inline struct dowel_team *start_both(void)
+{
+    struct dowel_init_opts opts = {.size = sizeof(opts), .allgather = mpi_allgather};
+    struct dowel_team *world;
+
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &opts.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &opts.nranks);
+    must(dowel_init(&opts, &world));
+    return world;
+}
+
+#endif

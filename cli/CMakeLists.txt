@@ -1,0 +1,5 @@
+add_executable(dowel_cli keeper.c main.c pmi_server.c relay.c run.c spawn.c sweep.c)
+set_target_properties(dowel_cli PROPERTIES OUTPUT_NAME dowel)
+target_link_libraries(dowel_cli PRIVATE dowel_internal)
+dowel_strict(dowel_cli)
+install(TARGETS dowel_cli)

@@ -1,0 +1,5 @@
+foreach(example hello matmul)
+    add_executable(${example} ${example}.c)
+    target_link_libraries(${example} PRIVATE dowel::dowel)
+    dowel_strict(${example})
+endforeach()

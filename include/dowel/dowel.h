@@ -1,0 +1,11 @@
+/* All of Dowel's API. Calls return 0 or a negative errno, and set outputs only on success. */
+#ifndef DOWEL_DOWEL_H
+#define DOWEL_DOWEL_H
+
+#include <dowel/base.h>
+#include <dowel/gmem.h>
+#include <dowel/team.h>
+#include <dowel/transfer.h>
+#include <dowel/view.h>
+
+#endif

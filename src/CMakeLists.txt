@@ -1,0 +1,74 @@
+add_library(dowel_objects OBJECT
+    base/error.c
+    base/fork.c
+    base/load.c
+    base/log.c
+    base/opts.c
+    base/room.c
+    base/unix.c
+    base/version.c
+    base/wait.c
+    simd/portable.c
+    simd/simd.c
+    boot/boot.c
+    boot/pmi.c
+    boot/pmi_wire.c
+    boot/pmix.c
+    transport/shm/arenas.c
+    transport/shm/cells.c
+    transport/shm/heap.c
+    transport/shm/latch.c
+    transport/shm/meet.c
+    transport/shm/node.c
+    transport/shm/rendezvous.c
+    team/team.c
+    team/world.c
+    gmem/accumulate.c
+    gmem/atomic.c
+    gmem/copy.c
+    gmem/describe.c
+    gmem/elements.c
+    gmem/guard.c
+    gmem/layout.c
+    gmem/lifecycle.c
+    gmem/pending.c
+    gmem/place.c
+    gmem/range_lock.c
+    gmem/shape.c
+    gmem/thread.c
+    gmem/view.c)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    target_sources(dowel_objects PRIVATE simd/avx2.c simd/avx512.c)
+    set_source_files_properties(simd/avx2.c PROPERTIES COMPILE_OPTIONS -mavx2)
+    set_source_files_properties(simd/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512dq")
+endif()
+set_target_properties(dowel_objects PROPERTIES
+    POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+target_include_directories(dowel_objects PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+# A fused multiply-add rounds differently, and not every kernel has one.
+target_compile_options(dowel_objects PRIVATE -ffp-contract=off)
+dowel_strict(dowel_objects)
+
+add_library(dowel SHARED $<TARGET_OBJECTS:dowel_objects>)
+add_library(dowel_static STATIC $<TARGET_OBJECTS:dowel_objects>)
+foreach(library dowel dowel_static)
+    add_library(dowel::${library} ALIAS ${library})
+    target_include_directories(${library} INTERFACE
+        $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+    target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()
+
+set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/libdowel.map)
+set_target_properties(dowel PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${version_script} INSTALL_RPATH "")
+set_target_properties(dowel_static PROPERTIES OUTPUT_NAME dowel)
+# nodelete: thread-exit handlers would otherwise outlive their code after dlclose().
+target_link_options(dowel PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete)
+
+# For the command and the tests, which use the library's insides.
+add_library(dowel_internal INTERFACE)
+target_include_directories(dowel_internal INTERFACE .)
+target_link_libraries(dowel_internal INTERFACE dowel_static Threads::Threads)
+
+install(TARGETS dowel dowel_static EXPORT dowelTargets)

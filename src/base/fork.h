@@ -1,0 +1,13 @@
+/* Tells an object's process from its forked children, without a system call. */
+#ifndef DW_BASE_FORK_H
+#define DW_BASE_FORK_H
+
+#include <stdint.h>
+
+/* Grows in each child, and only while the child has one thread. */
+extern uint32_t dw_fork_depth __attribute__((visibility("hidden")));
+
+/* Start counting. Call before dw_fork_depth is first stored anywhere. */
+int dw_fork_watch(void);
+
+#endif

@@ -1,0 +1,28 @@
+#include "base/load.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+#include "base/error.h"
+
+int dw_load(const char *library, const struct dw_symbol *symbols, size_t count)
+{
+    /* Global, because such libraries load plug-ins that expect to find them there. */
+    void *const handle = dlopen(library, RTLD_NOW | RTLD_GLOBAL);
+
+    if (!handle)
+        return dw_fail(-ENOENT,
+                       "cannot load %s (%s); install it, or add its folder to "
+                       "LD_LIBRARY_PATH",
+                       library, dlerror());
+    for (size_t i = 0; i < count; i++) {
+        const void *const address = dlsym(handle, symbols[i].name);
+
+        if (!address) {
+            dlclose(handle);
+            return dw_fail(-ENOENT, "%s lacks %s; install a newer one", library, symbols[i].name);
+        }
+        memcpy(symbols[i].slot, &address, sizeof(address));
+    }
+    return 0;
+}

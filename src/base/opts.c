@@ -1,0 +1,36 @@
+#include "base/opts.h"
+
+#include <string.h>
+
+#include "base/error.h"
+
+/* No option struct will reach this, so a larger size is one that was never set. */
+enum { LARGEST = 4096 };
+
+int dw_opts_copy(void *out, size_t size, const void *given)
+{
+    const unsigned char *const bytes = given;
+    size_t claimed;
+
+    memset(out, 0, size);
+    if (!given)
+        return 0;
+
+    memcpy(&claimed, given, sizeof(claimed));
+    if (claimed == 0) {
+        /* All zero means the defaults. Every release's struct has a second word to look at. */
+        for (size_t i = sizeof(claimed); i < 2 * sizeof(claimed); i++)
+            if (bytes[i])
+                return dw_fail(-EINVAL, "opts->size is 0; set it to sizeof(*opts)");
+        return 0;
+    }
+    if (claimed % sizeof(claimed) != 0 || claimed > LARGEST)
+        return dw_fail(-EINVAL, "opts->size is %zu; set it to sizeof(*opts)", claimed);
+
+    for (size_t i = size; i < claimed; i++)
+        if (bytes[i])
+            return dw_fail(-E2BIG, "opts sets byte %zu, and Dowel %s knows only %zu; upgrade it", i,
+                           dowel_version(), size);
+    memcpy(out, given, dw_min(size, claimed));
+    return 0;
+}

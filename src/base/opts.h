@@ -1,0 +1,10 @@
+#ifndef DW_BASE_OPTS_H
+#define DW_BASE_OPTS_H
+
+#include <stddef.h>
+
+/* Copy a caller's size-prefixed options into out, which has this library's size. Fields that the
+ * caller lacks become zero; fields that the library lacks must be zero. */
+int dw_opts_copy(void *out, size_t size, const void *given);
+
+#endif

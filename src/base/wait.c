@@ -1,0 +1,90 @@
+#include "base/wait.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/compiler.h"
+
+#define SECOND (1000 * DW_MS)
+
+/* After this, yield on each turn: the thread that we wait for may be queued on our CPU. */
+#define PURE_SPIN (10 * DW_US)
+/* Longer than a wake-up takes. Were it shorter, two ranks could fall asleep in turn for ever. */
+#define WHOLE_SPIN (200 * DW_US)
+
+enum { TURNS_PER_CLOCK = 32 };
+
+static struct timespec to_timespec(uint64_t ns)
+{
+    return (struct timespec){.tv_sec = (time_t)(ns / SECOND), .tv_nsec = (long)(ns % SECOND)};
+}
+
+uint64_t dw_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+bool dw_spin(struct dw_spin *spin)
+{
+    if (!spin->crowded && ++spin->turns % TURNS_PER_CLOCK != 0) {
+        dw_pause();
+        return true;
+    }
+
+    const uint64_t now = dw_now();
+
+    if (!spin->began)
+        spin->began = now;
+    if (now - spin->began > PURE_SPIN)
+        spin->crowded = true;
+    if (now - spin->began > WHOLE_SPIN)
+        return false;
+    if (spin->crowded)
+        sched_yield();
+    return true;
+}
+
+void dw_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t ns)
+{
+    const struct timespec limit = to_timespec(ns);
+
+    syscall(SYS_futex, word, FUTEX_WAIT, expected, &limit, NULL, 0);
+}
+
+void dw_futex_wake(_Atomic uint32_t *word)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+void dw_sleep(uint64_t ns)
+{
+    const struct timespec length = to_timespec(ns);
+
+    nanosleep(&length, NULL);
+}
+
+int dw_poll(struct pollfd *fds, size_t count, uint64_t deadline)
+{
+    for (;;) {
+        const uint64_t now = dw_now();
+
+        if (now >= deadline)
+            return -ETIMEDOUT;
+
+        const struct timespec limit = to_timespec(deadline - now);
+        const int ready = ppoll(fds, count, &limit, NULL);
+
+        if (ready > 0)
+            return 0;
+        if (ready < 0 && errno != EINTR)
+            return -errno;
+    }
+}

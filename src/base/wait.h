@@ -1,0 +1,48 @@
+/* Clocks, spinning and sleeping. */
+#ifndef DW_BASE_WAIT_H
+#define DW_BASE_WAIT_H
+
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define DW_US ((uint64_t)1000)
+#define DW_MS ((uint64_t)1000000)
+
+/* How long a sleeper goes without asking whether the rank that it waits for is alive. */
+#define DW_NAP (250 * DW_MS)
+
+struct dw_spin {
+    bool crowded; /* More ranks than CPUs: the one that we wait for may need ours. */
+    uint32_t turns;
+    uint64_t began;
+};
+
+static inline void dw_pause(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+/* Monotonic nanoseconds. */
+uint64_t dw_now(void);
+
+/* Let a moment pass. Returns false once it is time to sleep instead. */
+bool dw_spin(struct dw_spin *spin);
+
+/* Sleep while *word is expected, for at most ns. May end early. Works between processes. */
+void dw_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t ns);
+void dw_futex_wake(_Atomic uint32_t *word);
+
+/* May end early. */
+void dw_sleep(uint64_t ns);
+
+/* poll() until a dw_now() deadline. Returns 0, -ETIMEDOUT or -errno, and sets no message. */
+int dw_poll(struct pollfd *fds, size_t count, uint64_t deadline);
+
+#endif

@@ -1,0 +1,26 @@
+/* A launcher's protocol. There is one connection per process; boot.c serialises the calls. */
+#ifndef DW_BOOT_LAUNCHER_H
+#define DW_BOOT_LAUNCHER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct dw_launcher {
+    const char *name;
+    const char *variable; /* Set in the environment by a launcher of this kind. */
+
+    int (*connect)(int *rank, int *size, uint64_t deadline);
+    int (*put)(const char *key, const void *value, size_t len, uint64_t deadline);
+    /* A barrier, after which every rank's earlier puts can be read. */
+    int (*fence)(uint64_t deadline);
+    int (*get)(int rank, const char *key, void *value, size_t len, uint64_t deadline);
+    /* Tell the launcher that this process's exit is no failure. */
+    void (*disconnect)(uint64_t deadline);
+    /* Open MPI 5 can hang if one rank disconnects while another's requests are still under way. */
+    bool fence_before_leaving;
+};
+
+extern const struct dw_launcher dw_launcher_pmi, dw_launcher_pmix;
+
+#endif

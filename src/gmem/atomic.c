@@ -1,0 +1,136 @@
+/* Integer atomics. They take the same latch as accumulates, whose vector adds are not atomic. */
+#include "base/error.h"
+#include "gmem/elements.h"
+#include "gmem/guard.h"
+#include "gmem/thread.h"
+
+enum action { ADD, SWAP, COMPARE_SWAP };
+
+struct change {
+    enum action action;
+    size_t size;
+    int64_t expected;
+    int64_t value;
+};
+
+/* Acquire and release, so that a program can build its own flags and locks on any CPU. The store is
+ * whole, so a get that races with it sees the old value or the new. */
+DW_INLINE int64_t apply(void *address, struct change change)
+{
+    _Atomic int32_t *const narrow = address;
+    _Atomic int64_t *const wide = address;
+    const int64_t old = change.size == sizeof(int32_t)
+                            ? atomic_load_explicit(narrow, memory_order_acquire)
+                            : atomic_load_explicit(wide, memory_order_acquire);
+    const uint64_t next = (uint64_t)change.value + (change.action == ADD ? (uint64_t)old : 0);
+
+    if (change.action == COMPARE_SWAP && old != change.expected)
+        return old;
+    if (change.size == sizeof(int32_t))
+        atomic_store_explicit(narrow, (int32_t)next, memory_order_release);
+    else
+        atomic_store_explicit(wide, (int64_t)next, memory_order_release);
+    return old;
+}
+
+DW_INLINE void finish(const struct dowel_gmem *gmem, size_t size, int64_t old, void *before)
+{
+    const int32_t narrow = (int32_t)old;
+
+    if (before)
+        memcpy(before, size == sizeof(narrow) ? (const void *)&narrow : &old, size);
+    dw_count(gmem, DW_ATOMICS);
+}
+
+static int check(const struct dowel_gmem *gmem, uint64_t offset, size_t size)
+{
+    struct dw_window window;
+    int err = dw_window_open(gmem, DOWEL_GLOBAL, &window);
+
+    if (!err)
+        err = dw_window_check(&window, offset, size);
+    if (!err)
+        err = dw_thread_enrol(gmem);
+    if (!err)
+        err = dw_elements_check(gmem, offset, size,
+                                size == sizeof(int32_t) ? DOWEL_INT32 : DOWEL_INT64);
+    return err;
+}
+
+DW_NOINLINE static int change_slowly(const char *operation, const struct dowel_gmem *gmem,
+                                     uint64_t offset, const struct change *change, void *before)
+{
+    int err = check(gmem, offset, change->size);
+
+    if (err)
+        return dw_report(operation, err);
+
+    const struct dw_part *const part = dw_part_at(gmem, offset);
+    struct dw_guard guard;
+
+    err = dw_guard_take(gmem, part, offset, change->size, &guard);
+    if (err)
+        return dw_report(operation, err);
+
+    const int64_t old = apply(dw_part_address(part, offset), *change);
+
+    dw_guard_drop(&guard);
+    finish(gmem, change->size, old, before);
+    return 0;
+}
+
+DW_INLINE int change_integer(const char *operation, const struct dowel_gmem *gmem, uint64_t offset,
+                             struct change change, void *before)
+{
+    const struct dw_part *const part = dw_part_holding(gmem, offset, change.size);
+    struct dw_latch *stripe = NULL;
+
+    if (dw_likely(part && (offset - part->start) % change.size == 0 && dw_thread_enrolled(gmem)))
+        stripe = dw_guard_quickly(gmem, part, offset);
+    if (dw_unlikely(!stripe)) {
+        /* A copy, so that the fast path keeps its own in registers. */
+        const struct change spilled = change;
+
+        return change_slowly(operation, gmem, offset, &spilled, before);
+    }
+
+    const int64_t old = apply(dw_part_address(part, offset), change);
+
+    dw_latch_drop(stripe);
+    finish(gmem, change.size, old, before);
+    return 0;
+}
+
+int dowel_fetch_add(struct dowel_gmem *gmem, uint64_t offset, int64_t addend, int64_t *before)
+{
+    return change_integer(__func__, gmem, offset, (struct change){ADD, 8, 0, addend}, before);
+}
+
+int dowel_swap(struct dowel_gmem *gmem, uint64_t offset, int64_t value, int64_t *before)
+{
+    return change_integer(__func__, gmem, offset, (struct change){SWAP, 8, 0, value}, before);
+}
+
+int dowel_compare_swap(struct dowel_gmem *gmem, uint64_t offset, int64_t expected, int64_t value,
+                       int64_t *before)
+{
+    return change_integer(__func__, gmem, offset, (struct change){COMPARE_SWAP, 8, expected, value},
+                          before);
+}
+
+int dowel_fetch_add32(struct dowel_gmem *gmem, uint64_t offset, int32_t addend, int32_t *before)
+{
+    return change_integer(__func__, gmem, offset, (struct change){ADD, 4, 0, addend}, before);
+}
+
+int dowel_swap32(struct dowel_gmem *gmem, uint64_t offset, int32_t value, int32_t *before)
+{
+    return change_integer(__func__, gmem, offset, (struct change){SWAP, 4, 0, value}, before);
+}
+
+int dowel_compare_swap32(struct dowel_gmem *gmem, uint64_t offset, int32_t expected, int32_t value,
+                         int32_t *before)
+{
+    return change_integer(__func__, gmem, offset, (struct change){COMPARE_SWAP, 4, expected, value},
+                          before);
+}

@@ -1,0 +1,70 @@
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/error.h"
+#include "gmem/thread.h"
+
+struct text {
+    char *buf;
+    size_t capacity;
+    size_t len; /* Of the whole text, even where it does not fit. */
+};
+
+DW_PRINTF(2, 3) static void print(struct text *text, const char *format, ...)
+{
+    const size_t room = text->capacity - dw_min(text->len, text->capacity);
+    va_list args;
+
+    va_start(args, format);
+    text->len += (size_t)vsnprintf(room ? text->buf + text->len : NULL, room, format, args);
+    va_end(args);
+}
+
+/* One line for each run of ranks whose parts are equal. */
+static void print_parts(struct text *text, const struct dowel_gmem *gmem)
+{
+    const int nranks = gmem->team->node.size;
+
+    for (int first = 0, end; first < nranks; first = end) {
+        const struct dw_part *const part = &gmem->parts[first];
+
+        for (end = first + 1; end < nranks && gmem->parts[end].size == part->size;)
+            end++;
+        if (end - first == 1)
+            print(text, "  rank %d: %" PRIu64 " bytes", first, part->size);
+        else
+            print(text, "  ranks %d-%d: %" PRIu64 " bytes each", first, end - 1, part->size);
+        print(text, ", from offset %" PRIu64 "\n", part->start);
+    }
+}
+
+static void print_counts(struct text *text, const struct dowel_gmem *gmem)
+{
+    uint64_t counts[DW_COUNTERS];
+
+    dw_tallies_sum(gmem, counts);
+    print(text, "calls by rank %d:\n", gmem->team->node.rank);
+    print(text, "  gets: %" PRIu64 " (%" PRIu64 " bytes)\n", counts[DW_GETS], counts[DW_GET_BYTES]);
+    print(text, "  puts: %" PRIu64 " (%" PRIu64 " bytes)\n", counts[DW_PUTS], counts[DW_PUT_BYTES]);
+    print(text, "  accumulates: %" PRIu64 " (%" PRIu64 " bytes)\n", counts[DW_ACCUMULATES],
+          counts[DW_ACCUMULATE_BYTES]);
+    print(text, "  atomics: %" PRIu64 "\n", counts[DW_ATOMICS]);
+    print(text, "  views: %" PRIu64 " (%" PRIu64 " open)\n", counts[DW_OBTAINS],
+          counts[DW_OBTAINS] - dw_min(counts[DW_RELEASES], counts[DW_OBTAINS]));
+    print(text, "  waits for a lock: %" PRIu64 "\n", counts[DW_LOCK_WAITS]);
+}
+
+int dowel_gmem_describe(const struct dowel_gmem *gmem, char *buf, size_t len)
+{
+    struct text text = {.capacity = len};
+
+    if (!gmem || (len && !buf))
+        return dw_report(__func__, dw_fail_null(gmem ? "buf" : "gmem"));
+    text.buf = buf;
+    print(&text, "global memory \"%s\": %" PRIu64 " bytes, %s kernels\n", gmem->name, gmem->total,
+          gmem->kernels->name);
+    print_parts(&text, gmem);
+    print_counts(&text, gmem);
+    return (int)text.len;
+}

@@ -1,0 +1,189 @@
+#include "gmem/pending.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "gmem/guard.h"
+#include "gmem/thread.h"
+#include "transport/shm/meet.h"
+
+struct dw_piece {
+    struct dw_piece *next;
+    uint64_t request;
+    uint64_t offset;
+    size_t len;
+    struct dw_sum sum;
+    char data[];
+};
+
+void dw_pending_init(struct dw_pending *pending)
+{
+    *pending = (struct dw_pending){.lock = PTHREAD_MUTEX_INITIALIZER, .tail = &pending->head};
+}
+
+static void remove_piece(struct dw_pending *pending, struct dw_piece **link)
+{
+    struct dw_piece *const piece = *link;
+
+    *link = piece->next;
+    if (!*link)
+        pending->tail = link;
+    free(piece);
+    /* Release: a thread that sees no pieces left also sees what they added. */
+    atomic_fetch_sub_explicit(&pending->count, 1, memory_order_release);
+}
+
+void dw_pending_destroy(struct dw_pending *pending)
+{
+    while (pending->head)
+        remove_piece(pending, &pending->head);
+    pthread_mutex_destroy(&pending->lock);
+}
+
+bool dw_pending_add(struct dowel_gmem *gmem, const struct dw_sum *sum, uint64_t offset,
+                    const char *src, size_t len, uint64_t *request)
+{
+    struct dw_pending *const pending = &gmem->pending;
+    struct dw_piece *const piece = malloc(sizeof(*piece) + len);
+
+    if (!piece)
+        return false;
+    if (!*request)
+        *request = ++pending->issued;
+    *piece = (struct dw_piece){.request = *request, .offset = offset, .len = len, .sum = *sum};
+    memcpy(piece->data, src, len);
+
+    pthread_mutex_lock(&pending->lock);
+    *pending->tail = piece;
+    pending->tail = &piece->next;
+    pending->count++;
+    pthread_mutex_unlock(&pending->lock);
+    return true;
+}
+
+/* Apply each piece of the requests from first to last that no view blocks. If some remain, gives
+ * -EAGAIN and the turn that the oldest one needs. */
+static int advance(struct dowel_gmem *gmem, uint64_t first, uint64_t last, struct dw_claim *turn)
+{
+    struct dw_pending *const pending = &gmem->pending;
+    int result = 0;
+
+    pthread_mutex_lock(&pending->lock);
+    for (struct dw_piece **link = &pending->head; *link && result != -ECONNRESET;) {
+        struct dw_piece *const piece = *link;
+
+        if (piece->request < first || piece->request > last) {
+            link = &piece->next;
+            continue;
+        }
+
+        const struct dw_part *const part = dw_part_at(gmem, piece->offset);
+        struct dw_guard guard;
+        const int err = dw_guard_try(gmem, part, piece->offset, piece->len, &guard);
+
+        if (err) {
+            if (!result)
+                *turn = dw_claim_turn(gmem, part, piece->offset, piece->len);
+            result = err;
+            link = &piece->next;
+            continue;
+        }
+        piece->sum.add(dw_part_address(part, piece->offset), piece->data, piece->len,
+                       piece->sum.scale);
+        dw_guard_drop(&guard);
+        remove_piece(pending, link);
+    }
+    pthread_mutex_unlock(&pending->lock);
+    return result;
+}
+
+DW_NOINLINE static int complete(struct dowel_gmem *gmem, uint64_t first, uint64_t last)
+{
+    struct dw_claim turn;
+    int err = dw_thread_enrol(gmem);
+
+    if (!err)
+        err = advance(gmem, first, last, &turn);
+    while (err == -EAGAIN) {
+        const struct dw_claim held = turn;
+
+        err = dw_range_acquire(&held);
+        if (err)
+            break;
+        err = advance(gmem, first, last, &turn);
+
+        const int late = dw_range_release(&held);
+
+        if (late)
+            return late;
+    }
+    return err;
+}
+
+DW_INLINE bool none_pending(const struct dowel_gmem *gmem)
+{
+    return !atomic_load_explicit(&gmem->pending.count, memory_order_acquire);
+}
+
+DW_INLINE int flush(struct dowel_gmem *gmem)
+{
+    const int err = dw_likely(none_pending(gmem)) ? 0 : complete(gmem, 1, gmem->pending.issued);
+
+    /* Empties the store buffer: of two ranks that write, flush and read, one sees the other. */
+    atomic_thread_fence(memory_order_seq_cst);
+    return err;
+}
+
+int dw_pending_flush(struct dowel_gmem *gmem)
+{
+    return flush(gmem);
+}
+
+int dowel_flush(struct dowel_gmem *gmem)
+{
+    return dw_report(__func__, dw_likely(gmem) ? flush(gmem) : dw_fail_null("gmem"));
+}
+
+int dowel_sync(struct dowel_gmem *gmem)
+{
+    const int err = gmem ? dw_team_check(gmem->team) : dw_fail_null("gmem");
+
+    return dw_report(__func__,
+                     err ? err : dw_meet(&gmem->team->node, DW_TOPIC_BARRIER, flush(gmem)));
+}
+
+static int check_request(const struct dowel_gmem *gmem, struct dowel_request request)
+{
+    if (!gmem)
+        return dw_fail_null("gmem");
+    if (request.id > atomic_load_explicit(&gmem->pending.issued, memory_order_relaxed))
+        return dw_fail(-EINVAL, "this global memory never issued request %" PRIu64, request.id);
+    return 0;
+}
+
+int dowel_test(struct dowel_gmem *gmem, struct dowel_request request)
+{
+    struct dw_claim turn;
+    int err = check_request(gmem, request);
+
+    if (err || !request.id || none_pending(gmem))
+        return dw_report(__func__, err);
+    err = dw_thread_enrol(gmem);
+    if (!err)
+        err = advance(gmem, request.id, request.id, &turn);
+    if (err != -EAGAIN)
+        return dw_report(__func__, err);
+    /* A caller that polls needs a way out too. */
+    err = dw_range_check_alive(&turn);
+    return err ? dw_report(__func__, err) : -EAGAIN;
+}
+
+int dowel_wait(struct dowel_gmem *gmem, struct dowel_request request)
+{
+    int err = check_request(gmem, request);
+
+    if (!err && request.id && !none_pending(gmem))
+        err = complete(gmem, request.id, request.id);
+    return dw_report(__func__, err);
+}

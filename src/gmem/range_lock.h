@@ -1,0 +1,132 @@
+/* Exact locks on byte ranges. Each part has a list, oldest first, of the claims that touch it.
+ *
+ * Order of latches: a stripe before a table; stripes, and tables, by rising index. */
+#ifndef DW_GMEM_RANGE_LOCK_H
+#define DW_GMEM_RANGE_LOCK_H
+
+#include "gmem/gmem.h"
+
+/* A thread's demand for a range that is not empty. */
+struct dw_claim {
+    const struct dowel_gmem *gmem;
+    const struct dw_part *first;
+    const struct dw_part *last;
+    uint64_t lo;
+    uint64_t hi;
+    uint64_t thread;
+    /* Otherwise it is a turn: the place in line of an update that found a view in its way. Turns
+     * keep views out, but not other updates, which would else queue behind each other for good. */
+    bool is_view;
+};
+
+enum dw_entry_state {
+    DW_UNUSED,
+    DW_WAITING, /* For an entry in this table. */
+    DW_IDLE,    /* Waiting too, but only for entries in other tables. */
+    DW_OFFERED, /* Granted by a release; the claimant has yet to wake and accept. */
+    DW_HELD,
+};
+
+/* A claim, in one part's list. Entries are named by cell number, or DW_SPARE_ENTRY. */
+struct dw_entry {
+    uint64_t lo;
+    uint64_t hi;
+    uint64_t thread;
+    _Atomic uint32_t next;
+    uint32_t bell; /* The cell on which the claimant sleeps. */
+    int32_t rank;
+    uint8_t state;
+    bool is_view;
+};
+
+#define DW_SPARE_ENTRY UINT32_MAX
+
+/* Starts zeroed. */
+struct dw_table {
+    struct dw_latch latch; /* Guards the rest, and the entries in the list. */
+    _Atomic uint32_t head;
+    struct dw_entry spare; /* With it, an uncontended lock touches only this cache line. */
+};
+
+_Static_assert(sizeof(struct dw_table) <= DW_LINE, "a table is one cache line");
+
+DW_INLINE struct dw_table *dw_part_table(const struct dw_part *part)
+{
+    return (void *)(part->data - DW_LINE);
+}
+
+/* Whether the part has no claim, nor one being made. Asked while holding a stripe, true means that
+ * any view granted later will find the stripe held, and wait for it (see latch.h). */
+DW_INLINE bool dw_table_quiet(const struct dw_part *part)
+{
+    const struct dw_table *const table = dw_part_table(part);
+
+    /* Acquire: pairs with the release that unlinked the last view, after its write-back. */
+    return !dw_latch_held(&table->latch) &&
+           !atomic_load_explicit(&table->head, memory_order_acquire);
+}
+
+/* A turn for the calling thread, inside one part. */
+struct dw_claim dw_claim_turn(const struct dowel_gmem *gmem, const struct dw_part *part,
+                              uint64_t offset, uint64_t len);
+
+/* Waits holding nothing, so a claim on several parts delays nobody until it has them all. */
+int dw_range_acquire(const struct dw_claim *claim);
+int dw_range_release(const struct dw_claim *claim);
+
+/* These three ask about a turn without taking it. Each gives 0 or, in order: */
+/* -EAGAIN if a view is in its way; */
+int dw_range_check_free(const struct dw_claim *turn);
+/* -EDEADLK if a view of the calling thread's is; */
+int dw_range_check_own(const struct dw_claim *turn);
+/* -ECONNRESET if a dead rank's is. */
+int dw_range_check_alive(const struct dw_claim *turn);
+
+/* Uncontended, the two below are all that a view inside one part needs. False changes nothing. */
+
+DW_INLINE bool dw_range_acquire_alone(const struct dw_claim *claim)
+{
+    const struct dw_node *const node = &claim->gmem->team->node;
+    struct dw_table *const table = dw_part_table(claim->first);
+
+    if (claim->first != claim->last || !dw_latch_try(node, &table->latch))
+        return false;
+
+    const bool alone = !atomic_load_explicit(&table->head, memory_order_relaxed);
+
+    if (dw_likely(alone)) {
+        struct dw_entry *const entry = &table->spare;
+
+        entry->lo = claim->lo;
+        entry->hi = claim->hi;
+        entry->thread = claim->thread;
+        entry->rank = node->rank;
+        entry->state = DW_HELD;
+        entry->is_view = claim->is_view;
+        atomic_store_explicit(&entry->next, 0, memory_order_relaxed);
+        atomic_store_explicit(&table->head, DW_SPARE_ENTRY, memory_order_relaxed);
+    }
+    dw_latch_drop(&table->latch);
+    return alone;
+}
+
+DW_INLINE bool dw_range_release_alone(const struct dw_claim *claim)
+{
+    struct dw_table *const table = dw_part_table(claim->first);
+
+    if (claim->first != claim->last || !dw_latch_try(&claim->gmem->team->node, &table->latch))
+        return false;
+
+    const bool alone = atomic_load_explicit(&table->head, memory_order_relaxed) == DW_SPARE_ENTRY &&
+                       !atomic_load_explicit(&table->spare.next, memory_order_relaxed);
+
+    if (dw_likely(alone)) {
+        table->spare.state = DW_UNUSED;
+        /* Pairs with dw_table_quiet(). */
+        atomic_store_explicit(&table->head, 0, memory_order_release);
+    }
+    dw_latch_drop(&table->latch);
+    return alone;
+}
+
+#endif

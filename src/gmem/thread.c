@@ -1,0 +1,169 @@
+#include "gmem/thread.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+
+static struct dw_thread stranger;
+DW_THREAD_LOCAL struct dw_thread *dw_self = &stranger;
+
+static struct {
+    /* Guards the rest, and each thread's tallies, capacity and vacant against other threads. */
+    pthread_mutex_t lock;
+    struct dw_thread *threads;
+    uint64_t serials;
+    /* Tally indices: `issued` exist, of which `nfree` are in the stack, which has room for all. */
+    size_t issued;
+    size_t *free;
+    size_t nfree;
+    size_t free_capacity;
+} registry = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static pthread_key_t exit_key;
+static int setup_error;
+
+static void lock_registry(void)
+{
+    pthread_mutex_lock(&registry.lock);
+}
+
+static void unlock_registry(void)
+{
+    pthread_mutex_unlock(&registry.lock);
+}
+
+static void on_thread_exit(void *thread)
+{
+    lock_registry();
+    ((struct dw_thread *)thread)->vacant = true;
+    unlock_registry();
+    dw_self = &stranger;
+}
+
+/* Sends the child's next operation down the slow path, which refuses its parent's memory. */
+static void in_forked_child(void)
+{
+    unlock_registry();
+    dw_self = &stranger;
+}
+
+static void set_up(void)
+{
+    setup_error = pthread_key_create(&exit_key, on_thread_exit);
+    if (!setup_error)
+        setup_error = pthread_atfork(lock_registry, unlock_registry, in_forked_child);
+}
+
+/* Whole cache lines, so that no two threads write to one. */
+static void *alloc_lines(size_t len)
+{
+    const size_t rounded = dw_round_up(len, DW_LINE);
+    void *const memory = aligned_alloc(DW_LINE, rounded);
+
+    return memory ? memset(memory, 0, rounded) : NULL;
+}
+
+static int adopt_state(void)
+{
+    struct dw_thread *thread = registry.threads;
+
+    while (thread && !thread->vacant)
+        thread = thread->next;
+    if (!thread) {
+        thread = alloc_lines(sizeof(*thread));
+        if (!thread)
+            return -ENOMEM;
+        thread->next = registry.threads;
+        registry.threads = thread;
+    }
+    thread->vacant = pthread_setspecific(exit_key, thread) != 0;
+    if (thread->vacant)
+        return -ENOMEM;
+    thread->serial = ++registry.serials;
+    dw_self = thread;
+    return 0;
+}
+
+static int grow_tallies(struct dw_thread *thread)
+{
+    const size_t capacity = 2 * registry.issued + 8;
+    struct dw_tally *const tallies = alloc_lines(capacity * sizeof(*tallies));
+
+    if (!tallies)
+        return -ENOMEM;
+    if (thread->capacity)
+        memcpy(tallies, thread->tallies, thread->capacity * sizeof(*tallies));
+    free(thread->tallies);
+    thread->tallies = tallies;
+    thread->capacity = capacity;
+    return 0;
+}
+
+int dw_thread_enrol_slowly(const struct dowel_gmem *gmem)
+{
+    int err = dw_node_check_process(&gmem->team->node);
+
+    if (err)
+        return err;
+    lock_registry();
+    if (dw_self == &stranger)
+        err = adopt_state();
+    if (!err && !dw_thread_enrolled(gmem))
+        err = grow_tallies(dw_self);
+    unlock_registry();
+    return err ? dw_fail_alloc("this thread's counters") : 0;
+}
+
+static int issue_index(size_t *index)
+{
+    if (registry.nfree) {
+        *index = registry.free[--registry.nfree];
+        return 0;
+    }
+    if (registry.issued == registry.free_capacity) {
+        const size_t capacity = 2 * registry.issued + 8;
+        size_t *const stack = reallocarray(registry.free, capacity, sizeof(*stack));
+
+        if (!stack)
+            return -ENOMEM;
+        registry.free = stack;
+        registry.free_capacity = capacity;
+    }
+    *index = registry.issued++;
+    return 0;
+}
+
+int dw_tallies_open(struct dowel_gmem *gmem)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, set_up);
+    lock_registry();
+
+    const int err = setup_error ? setup_error : issue_index(&gmem->tally_index);
+
+    unlock_registry();
+    return err ? dw_fail_alloc("counters") : 0;
+}
+
+void dw_tallies_close(const struct dowel_gmem *gmem)
+{
+    lock_registry();
+    for (struct dw_thread *thread = registry.threads; thread; thread = thread->next)
+        if (gmem->tally_index < thread->capacity)
+            memset(&thread->tallies[gmem->tally_index], 0, sizeof(struct dw_tally));
+    registry.free[registry.nfree++] = gmem->tally_index;
+    unlock_registry();
+}
+
+void dw_tallies_sum(const struct dowel_gmem *gmem, uint64_t sums[DW_COUNTERS])
+{
+    memset(sums, 0, DW_COUNTERS * sizeof(*sums));
+    lock_registry();
+    for (const struct dw_thread *thread = registry.threads; thread; thread = thread->next)
+        for (size_t i = 0; gmem->tally_index < thread->capacity && i < DW_COUNTERS; i++)
+            sums[i] += atomic_load_explicit(&thread->tallies[gmem->tally_index].counts[i],
+                                            memory_order_relaxed);
+    unlock_registry();
+    sums[DW_RELEASES] += atomic_load(&gmem->untallied_releases);
+}

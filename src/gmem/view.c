@@ -1,0 +1,214 @@
+#include "gmem/view.h"
+
+#include <dowel/view.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "gmem/copy.h"
+#include "gmem/guard.h"
+#include "gmem/thread.h"
+
+/* Views with a copy up to this size are all alike, and threads keep a few for reuse. */
+#define SMALL_COPY (4 * DW_KIB)
+
+struct dowel_view {
+    struct dowel_gmem *gmem; /* NULL once released. */
+    struct dw_claim claim;   /* The range. It has parts unless it is empty. */
+    char *data;
+    bool locked;
+    bool writes_back;
+    bool small;
+    alignas(DW_LINE) char copy[];
+};
+
+DW_NOINLINE static struct dowel_view *new_view(uint64_t copy_len)
+{
+    const uint64_t room = dw_round_up(dw_max(copy_len, SMALL_COPY), DW_LINE);
+    struct dowel_view *const view = aligned_alloc(DW_LINE, sizeof(*view) + room);
+
+    if (view)
+        view->small = copy_len <= SMALL_COPY;
+    return view;
+}
+
+DW_INLINE struct dowel_view *take_view(uint64_t copy_len)
+{
+    struct dw_thread *const self = dw_self;
+
+    if (dw_likely(copy_len <= SMALL_COPY && self->nspares))
+        return self->spares[--self->nspares];
+    return new_view(copy_len);
+}
+
+DW_INLINE void give_view(struct dowel_view *view)
+{
+    struct dw_thread *const self = dw_self;
+
+    view->gmem = NULL;
+    /* A thread with no tallies may be the stand-in, which all such threads share. */
+    if (dw_likely(view->small && self->capacity && self->nspares < DW_SPARE_VIEWS))
+        self->spares[self->nspares++] = view;
+    else
+        free(view);
+}
+
+int dw_view_prepare(void)
+{
+    struct dowel_view *const view = take_view(0);
+
+    if (!view)
+        return dw_fail_alloc("a view");
+    give_view(view);
+    return 0;
+}
+
+DW_INLINE int unlock(const struct dw_claim *claim)
+{
+    return dw_likely(dw_range_release_alone(claim)) ? 0 : dw_range_release(claim);
+}
+
+DW_INLINE int lock(const struct dw_claim *claim)
+{
+    int err = dw_likely(dw_range_acquire_alone(claim)) ? 0 : dw_range_acquire(claim);
+
+    if (dw_unlikely(err))
+        return err;
+
+    const struct dw_part *const part = claim->first;
+    const uint64_t chunk = (claim->lo - part->start) / DW_CHUNK;
+
+    if (dw_likely(part == claim->last && chunk == (claim->hi - 1 - part->start) / DW_CHUNK &&
+                  !dw_latch_held(dw_part_stripe(part, chunk))))
+        return 0;
+    err = dw_guard_drain(claim);
+    if (err)
+        dw_range_release(claim);
+    return err;
+}
+
+DW_INLINE void copy_view(struct dowel_view *view, enum dw_direction direction)
+{
+    const struct dw_claim *const claim = &view->claim;
+    const uint64_t len = claim->hi - claim->lo;
+
+    if (dw_unlikely(claim->first != claim->last))
+        dw_copy_range(claim->gmem, direction, claim->lo, view->copy, len);
+    else if (direction == DW_GET)
+        dw_copy(claim->gmem->kernels, view->copy, dw_part_address(claim->first, claim->lo), len);
+    else
+        dw_copy(claim->gmem->kernels, dw_part_address(claim->first, claim->lo), view->copy, len);
+}
+
+DW_INLINE bool mode_known(unsigned mode)
+{
+    return (mode & DOWEL_READWRITE) && mode <= (DOWEL_READWRITE | DOWEL_DIRECT);
+}
+
+DW_NOINLINE static int check(const struct dowel_gmem *gmem, uint64_t offset, size_t len,
+                             unsigned mode, struct dowel_view *const *out)
+{
+    struct dw_window window;
+    int err = dw_window_open(gmem, DOWEL_GLOBAL, &window);
+
+    if (err)
+        return err;
+    if (!out)
+        return dw_fail_null("view");
+    if (!mode_known(mode))
+        return dw_fail(-EINVAL,
+                       "mode %u is not DOWEL_READONLY, DOWEL_WRITEONLY or DOWEL_READWRITE, "
+                       "with or without DOWEL_DIRECT",
+                       mode);
+    err = dw_window_check(&window, offset, len);
+    return err ? err : dw_thread_enrol(gmem);
+}
+
+DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsigned mode,
+                     struct dowel_view **out)
+{
+    const struct dw_part *first = dw_part_holding(gmem, offset, len);
+    const struct dw_part *last = first;
+
+    if (dw_unlikely(!first || !out || !mode_known(mode) || !dw_thread_enrolled(gmem))) {
+        const int err = check(gmem, offset, len, mode, out);
+
+        if (err)
+            return err;
+        first = len ? dw_part_at(gmem, offset) : NULL;
+        last = len ? dw_part_at(gmem, offset + len - 1) : NULL;
+    }
+
+    const bool direct = (mode & DOWEL_DIRECT) && len && first == last;
+    const bool copied = !direct && len;
+    struct dowel_view *const view = take_view(copied ? len : 0);
+
+    if (dw_unlikely(!view))
+        return dw_fail(-ENOMEM, "out of memory for a copy of %zu bytes at offset %" PRIu64, len,
+                       offset);
+    view->gmem = gmem;
+    view->claim = (struct dw_claim){gmem, first, last, offset, offset + len, dw_self->serial, true};
+    view->data = direct ? dw_part_address(first, offset) : view->copy;
+    view->locked = len && (mode & DOWEL_READWRITE) == DOWEL_READWRITE;
+    view->writes_back = copied && (mode & DOWEL_WRITEONLY);
+
+    const int err = view->locked ? lock(&view->claim) : 0;
+
+    if (dw_unlikely(err)) {
+        give_view(view);
+        return err;
+    }
+    if (copied && (mode & DOWEL_READONLY))
+        copy_view(view, DW_GET);
+    dw_count(gmem, DW_OBTAINS);
+    *out = view;
+    return 0;
+}
+
+int dowel_obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsigned mode,
+                 struct dowel_view **view)
+{
+    return dw_report(__func__, obtain(gmem, offset, len, mode, view));
+}
+
+DW_INLINE int check_open(const struct dowel_view *view)
+{
+    if (dw_unlikely(!view))
+        return dw_fail_null("view");
+    if (dw_unlikely(!view->gmem))
+        return dw_fail(-EINVAL, "the view at %p has been released", (const void *)view);
+    return 0;
+}
+
+void *dowel_view_data(struct dowel_view *view)
+{
+    return dw_report(__func__, check_open(view)) ? NULL : view->data;
+}
+
+int dowel_release(struct dowel_view *view)
+{
+    int err = check_open(view);
+
+    if (dw_unlikely(err))
+        return dw_report(__func__, err);
+
+    struct dowel_gmem *const gmem = view->gmem;
+    /* Lacking a tally must not stop a release. Being a forked child must. */
+    const int untallied = dw_thread_enrol(gmem);
+
+    if (dw_unlikely(untallied == -EPERM)) {
+        give_view(view);
+        return dw_report(__func__, untallied);
+    }
+    if (view->writes_back)
+        copy_view(view, DW_PUT);
+    if (view->locked)
+        err = unlock(&view->claim);
+    give_view(view);
+    if (dw_unlikely(untallied))
+        gmem->untallied_releases++;
+    else
+        dw_count(gmem, DW_RELEASES);
+    return dw_report(__func__, err);
+}

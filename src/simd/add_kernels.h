@@ -1,0 +1,95 @@
+/* The add kernels, for vectors of WIDTH bytes. Integers are unsigned so that they wrap. Products
+ * are rounded before they are added (-ffp-contract=off), so that every width gives the same bits.
+ */
+#ifndef DW_SIMD_ADD_KERNELS_H
+#define DW_SIMD_ADD_KERNELS_H
+
+#include "simd/simd.h"
+
+/* A step adds one unit: a whole vector, a 16 B one, or an element. */
+typedef void step_fn(char *dst, const char *src, const void *scale);
+
+DW_INLINE void add_in_steps(char *dst, const char *src, size_t len, const void *scale, size_t size,
+                            step_fn *wide, step_fn *narrow, step_fn *one)
+{
+    size_t at = 0;
+
+    if (len >= WIDTH) {
+        /* A store that straddles two cache lines costs as much as two. */
+        if (len >= 16 * WIDTH && (uintptr_t)dst % size == 0)
+            for (; (uintptr_t)(dst + at) % WIDTH != 0; at += size)
+                one(dst + at, src + at, scale);
+        for (; at + 4 * WIDTH <= len; at += 4 * WIDTH) {
+            wide(dst + at, src + at, scale);
+            wide(dst + at + WIDTH, src + at + WIDTH, scale);
+            wide(dst + at + 2 * WIDTH, src + at + 2 * WIDTH, scale);
+            wide(dst + at + 3 * WIDTH, src + at + 3 * WIDTH, scale);
+        }
+        for (; at + WIDTH <= len; at += WIDTH)
+            wide(dst + at, src + at, scale);
+    }
+    for (; at + 16 <= len; at += 16)
+        narrow(dst + at, src + at, scale);
+    for (; at < len; at += size)
+        one(dst + at, src + at, scale);
+}
+
+/* The three terms that can be added. x is the source, k the scale's components. */
+#define PLAIN(lanes, bytes) term = x
+#define SCALED(lanes, bytes) term = x * k[0]
+#define COMPLEX_SCALED(lanes, bytes)                                             \
+    lanes swapped;                                                               \
+    lanes imaginary;                                                             \
+    _Pragma("GCC unroll 16") for (size_t i = 0; i < (bytes) / sizeof(k[0]); i++) \
+    {                                                                            \
+        swapped[i] = x[i ^ 1];                                                   \
+        imaginary[i] = i % 2 ? k[1] : -k[1];                                     \
+    }                                                                            \
+    term = x * k[0] + swapped * imaginary
+
+#define DEFINE_STEP(name, type, bytes, TERM)                           \
+    DW_INLINE void name(char *dst, const char *src, const void *scale) \
+    {                                                                  \
+        typedef type lanes __attribute__((vector_size(bytes)));        \
+        const type *const k __attribute__((unused)) = scale;           \
+        lanes x;                                                       \
+        lanes sum;                                                     \
+        lanes term;                                                    \
+        memcpy(&x, src, bytes);                                        \
+        memcpy(&sum, dst, bytes);                                      \
+        TERM(lanes, bytes);                                            \
+        sum += term;                                                   \
+        memcpy(dst, &sum, bytes);                                      \
+    }
+
+/* The scale goes to a local, which no store through dst can touch, so it stays in a register. */
+#define DEFINE_ADD(name, type, components, scale_bytes, TERM)                                   \
+    DEFINE_STEP(name##_wide, type, WIDTH, TERM)                                                 \
+    DEFINE_STEP(name##_narrow, type, 16, TERM)                                                  \
+    DEFINE_STEP(name##_one, type, (components) * sizeof(type), TERM)                            \
+    static void name(char *dst, const char *src, size_t len, const void *scale)                 \
+    {                                                                                           \
+        type k[2] = {0, 0};                                                                     \
+        if (scale_bytes)                                                                        \
+            memcpy(k, scale, scale_bytes);                                                      \
+        add_in_steps(dst, src, len, k, (components) * sizeof(type), name##_wide, name##_narrow, \
+                     name##_one);                                                               \
+    }
+
+DEFINE_ADD(add_int32, uint32_t, 1, 0, PLAIN)
+DEFINE_ADD(add_int64, uint64_t, 1, 0, PLAIN)
+DEFINE_ADD(add_float, float, 1, 0, PLAIN)
+DEFINE_ADD(add_double, double, 1, 0, PLAIN)
+DEFINE_ADD(scaled_int32, uint32_t, 1, 4, SCALED)
+DEFINE_ADD(scaled_int64, uint64_t, 1, 8, SCALED)
+DEFINE_ADD(scaled_float, float, 1, 4, SCALED)
+DEFINE_ADD(scaled_double, double, 1, 8, SCALED)
+DEFINE_ADD(scaled_complex_float, float, 2, 8, COMPLEX_SCALED)
+DEFINE_ADD(scaled_complex_double, double, 2, 16, COMPLEX_SCALED)
+
+#define ADD_KERNELS                                                                         \
+    .add = {NULL, add_int32, add_int64, add_float, add_double, add_float, add_double},      \
+    .add_scaled = {NULL,          scaled_int32,         scaled_int64,         scaled_float, \
+                   scaled_double, scaled_complex_float, scaled_complex_double}
+
+#endif

@@ -1,0 +1,91 @@
+/* Copy and add, chosen for the CPU at run time. All kernels give the same bits. */
+#ifndef DW_SIMD_SIMD_H
+#define DW_SIMD_SIMD_H
+
+#include <dowel/base.h>
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/compiler.h"
+
+enum { DW_TYPE_END = DOWEL_COMPLEX_DOUBLE + 1, DW_ELEMENT_MAX = 16 };
+
+/* dst += src, or dst += *scale * src, over len bytes of whole elements. Any alignment will do.
+ * dst and src are equal or apart. */
+typedef void dw_add_fn(char *dst, const char *src, size_t len, const void *scale);
+
+struct dw_kernels {
+    const char *name;
+    /* As memmove(), for more than 16 bytes. */
+    void (*copy)(char *dst, const char *src, size_t len);
+    dw_add_fn *add[DW_TYPE_END];
+    dw_add_fn *add_scaled[DW_TYPE_END];
+};
+
+extern const struct dw_kernels dw_kernels_portable, dw_kernels_avx2, dw_kernels_avx512;
+
+/* The index-th best kernels that this CPU can run; NULL past the last. */
+const struct dw_kernels *dw_kernels_usable(size_t index);
+
+/* The best kernels, or those that DOWEL_SIMD names. */
+int dw_kernels_choose(const struct dw_kernels **kernels);
+
+/* As memcpy(), by whichever means is fastest beyond the first-level cache. */
+void dw_copy_bulk(char *dst, const char *src, size_t len);
+
+static inline bool dw_type_known(enum dowel_type type)
+{
+    return type >= DOWEL_INT32 && type <= DOWEL_COMPLEX_DOUBLE;
+}
+
+static inline size_t dw_type_size(enum dowel_type type)
+{
+    static const uint8_t sizes[DW_TYPE_END] = {0, 4, 8, 4, 8, 8, 16};
+
+    return sizes[type];
+}
+
+static inline size_t dw_type_align(enum dowel_type type)
+{
+    static const uint8_t aligns[DW_TYPE_END] = {0, 4, 8, 4, 8, 4, 8};
+
+    return aligns[type];
+}
+
+static inline bool dw_overlap(const void *a, const void *b, size_t len)
+{
+    return (uintptr_t)a - (uintptr_t)b < len || (uintptr_t)b - (uintptr_t)a < len;
+}
+
+/* Move from width to 2 * width bytes as their two ends. Exactly width bytes take one load and one
+ * store, so an aligned word is never seen torn, nor written twice. */
+DW_INLINE void dw_copy_ends(char *dst, const char *src, size_t len, size_t width)
+{
+    uint64_t head;
+    uint64_t tail;
+
+    memcpy(&head, src, width);
+    if (len > width) {
+        memcpy(&tail, src + len - width, width);
+        memcpy(dst + len - width, &tail, width);
+    }
+    memcpy(dst, &head, width);
+}
+
+/* As memmove(). */
+DW_INLINE void dw_copy(const struct dw_kernels *kernels, void *dst, const void *src, size_t len)
+{
+    if (len > 16)
+        kernels->copy(dst, src, len);
+    else if (dw_likely(len >= 8))
+        dw_copy_ends(dst, src, len, 8);
+    else if (len >= 4)
+        dw_copy_ends(dst, src, len, 4);
+    else if (len >= 2)
+        dw_copy_ends(dst, src, len, 2);
+    else if (len)
+        dw_copy_ends(dst, src, len, 1);
+}
+
+#endif

@@ -1,0 +1,200 @@
+#include "transport/shm/node.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/fork.h"
+#include "base/unix.h"
+#include "base/wait.h"
+#include "transport/shm/rendezvous.h"
+
+static uint64_t header_bytes(const struct dw_node *node)
+{
+    const uint64_t posts = 2 * (uint64_t)node->size * sizeof(struct dw_post);
+
+    return dw_round_up(sizeof(struct dw_control) + posts, 4 * DW_KIB);
+}
+
+static uint64_t control_bytes(const struct dw_node *node)
+{
+    return header_bytes(node) + (uint64_t)node->size * DW_NODE_CELL_BYTES;
+}
+
+/* Past the limit the kernel sends SIGXFSZ, which would end the process. */
+static int check_file_limit(uint64_t end)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && end > limit.rlim_cur)
+        return dw_fail(-EFBIG,
+                       "shared memory would reach byte %" PRIu64 " of its segment, past "
+                       "the file size limit of %" PRIu64 "; raise `ulimit -f`",
+                       end, (uint64_t)limit.rlim_cur);
+    return 0;
+}
+
+int dw_segment_reserve(int fd, uint64_t at, uint64_t len)
+{
+    /* A signal undoes the whole call, so a long one might never finish under a profiler. */
+    const uint64_t piece = 2 * DW_MIB;
+    const int err = check_file_limit(at + len);
+    uint64_t done = 0;
+
+    if (err)
+        return err;
+    while (done < len) {
+        if (fallocate(fd, 0, (off_t)(at + done), (off_t)dw_min(piece, len - done)) == 0) {
+            done += piece;
+        } else if (errno != EINTR) {
+            if (errno == ENOSPC)
+                errno = ENOMEM;
+            return dw_fail_errno("cannot reserve %" PRIu64 " bytes of shared memory", len);
+        }
+    }
+    return 0;
+}
+
+static int create_segments(struct dw_node *node)
+{
+    for (size_t i = 0; i < node->nfds; i++) {
+        node->fds[i] = memfd_create(i ? "dowel-data" : "dowel-control", MFD_CLOEXEC);
+        /* With no permissions it cannot simply be opened again through /proc. */
+        if (node->fds[i] < 0 || fchmod(node->fds[i], 0))
+            return dw_fail_errno("cannot create a shared memory segment");
+    }
+
+    const int err = check_file_limit(control_bytes(node));
+
+    if (err)
+        return err;
+    if (ftruncate(node->fds[0], (off_t)control_bytes(node)))
+        return dw_fail_errno("cannot size the control segment");
+    return dw_segment_reserve(node->fds[0], 0, header_bytes(node));
+}
+
+/* A rank lives while it holds a lock on its byte of the control segment. The kernel drops such a
+ * lock at exit and at exec, a forked child does not inherit it, and it needs no process id. */
+static struct flock life_lock(int rank)
+{
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1};
+}
+
+static void declare_cpus(struct dw_control *control)
+{
+    cpu_set_t mine;
+    const bool known = sched_getaffinity(0, sizeof(mine), &mine) == 0;
+
+    for (size_t word = 0; word < DW_COUNT(control->cpus); word++) {
+        uint64_t bits = 0;
+
+        for (size_t bit = 0; bit < 64; bit++)
+            if (!known || CPU_ISSET(64 * word + bit, &mine))
+                bits |= (uint64_t)1 << bit;
+        atomic_fetch_or(&control->cpus[word], bits);
+    }
+}
+
+static int count_cpus(const struct dw_control *control)
+{
+    int count = 0;
+
+    for (size_t word = 0; word < DW_COUNT(control->cpus); word++)
+        count += __builtin_popcountll(control->cpus[word]);
+    return count;
+}
+
+static int attach(void *ctx)
+{
+    struct dw_node *const node = ctx;
+    const struct flock lock = life_lock(node->rank);
+    void *const base =
+        mmap(NULL, control_bytes(node), PROT_READ | PROT_WRITE, MAP_SHARED, node->fds[0], 0);
+
+    if (base == MAP_FAILED)
+        return dw_fail_errno("cannot map the %" PRIu64 " bytes of the control segment",
+                             control_bytes(node));
+    /* A core dump would allocate every page that it reads. */
+    madvise(base, control_bytes(node), MADV_DONTDUMP);
+    node->control = base;
+    node->cells = (char *)base + header_bytes(node);
+    declare_cpus(node->control);
+    if (fcntl(node->fds[0], F_SETLK, &lock))
+        return dw_fail_errno("cannot register as rank %d", node->rank);
+    return 0;
+}
+
+int dw_node_join(struct dw_node *node, struct dw_boot *boot)
+{
+    if (boot->size > DW_NODE_MAX_RANKS)
+        return dw_fail(-ENOTSUP, "the job has %d ranks, and one machine takes at most %d",
+                       boot->size, DW_NODE_MAX_RANKS);
+
+    int err = dw_fork_watch();
+
+    *node = (struct dw_node){
+        .rank = boot->rank,
+        .size = boot->size,
+        .fork_depth = dw_fork_depth,
+        .nfds = 1 + dw_min((uint64_t)boot->size, DW_NODE_MAX_SEGMENTS),
+    };
+    for (size_t i = 0; i < node->nfds; i++)
+        node->fds[i] = -1;
+    if (!err && node->rank == 0)
+        err = create_segments(node);
+
+    err = dw_rendezvous(boot, err, node->fds, node->nfds, attach, node);
+    if (err) {
+        dw_node_leave(node);
+        return err;
+    }
+    node->crowded = node->size > count_cpus(node->control);
+    return 0;
+}
+
+void dw_node_leave(struct dw_node *node)
+{
+    if (node->control)
+        munmap(node->control, control_bytes(node));
+    node->control = NULL;
+    for (size_t i = 0; i < node->nfds; i++)
+        dw_close(&node->fds[i]);
+}
+
+bool dw_node_alive(const struct dw_node *node, int rank)
+{
+    struct flock probe = life_lock(rank);
+    uint32_t nobody = 0;
+
+    /* Unlike F_GETLK, this also sees the locks of our own process. */
+    if (rank == node->rank || fcntl(node->fds[0], F_OFD_GETLK, &probe) || probe.l_type != F_UNLCK)
+        return true;
+    atomic_compare_exchange_strong(&node->control->dead, &nobody, (uint32_t)rank + 1);
+    return false;
+}
+
+void dw_node_roll_call(const struct dw_node *node)
+{
+    const uint64_t now = dw_now();
+    uint64_t last = atomic_load(&node->control->last_roll_call);
+
+    if (now - last < DW_NAP / 2 ||
+        !atomic_compare_exchange_strong(&node->control->last_roll_call, &last, now))
+        return;
+    for (int rank = 0; rank < node->size; rank++)
+        if (!dw_node_alive(node, rank))
+            return;
+}
+
+int dw_node_check_process(const struct dw_node *node)
+{
+    if (dw_unlikely(node->fork_depth != dw_fork_depth))
+        return dw_fail(-EPERM, "this process is a forked child of rank %d, and is not in the job",
+                       node->rank);
+    return 0;
+}

@@ -1,0 +1,96 @@
+/* The ranks of a job on one machine, and the memory that they share. */
+#ifndef DW_SHM_NODE_H
+#define DW_SHM_NODE_H
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "base/compiler.h"
+#include "boot/boot.h"
+
+enum {
+    DW_NODE_MAX_RANKS = 4096,
+    /* Ranks beyond this many share segments, which bounds the descriptors of each. */
+    DW_NODE_MAX_SEGMENTS = 64,
+    DW_NODE_POST_BYTES = 112,
+};
+
+/* Each rank's share of the control segment, for cells (cells.h). Pages come on first use. */
+#define DW_NODE_CELL_BYTES (4 * DW_MIB)
+/* Each rank's share of a data segment. */
+#define DW_NODE_HEAP_BYTES ((uint64_t)1 << 48)
+
+/* What a rank tells the others in one collective step. */
+struct dw_post {
+    alignas(DW_LINE) uint64_t failed_step; /* err and why belong to this step. */
+    int64_t err;
+    char bytes[DW_NODE_POST_BYTES];
+    char why[384];
+};
+
+/* The start of the control segment. */
+struct dw_control {
+    /* The meeting point (meet.c). */
+    alignas(2 * DW_LINE) _Atomic uint64_t arrivals;
+    _Atomic uint32_t verdict;
+
+    /* The first rank found dead, plus one. */
+    alignas(2 * DW_LINE) _Atomic uint32_t dead;
+    /* The union of the ranks' affinity masks. */
+    _Atomic uint64_t cpus[16];
+
+    alignas(2 * DW_LINE) _Atomic uint64_t last_roll_call;
+
+    /* Two per rank, used in turn: a rank may post again while others still read its last one. */
+    struct dw_post posts[];
+};
+
+struct dw_node {
+    int rank;
+    int size;
+    bool crowded; /* There are more ranks than CPUs. */
+    uint32_t fork_depth;
+
+    /* The control segment, then the data segments. */
+    int fds[1 + DW_NODE_MAX_SEGMENTS];
+    size_t nfds;
+
+    struct dw_control *control;
+    char *cells;
+
+    /* Used only inside collective calls. */
+    uint64_t step;
+    bool mismatched;
+};
+
+/* Collective. */
+int dw_node_join(struct dw_node *node, struct dw_boot *boot);
+
+/* From here on the others see this rank as dead. */
+void dw_node_leave(struct dw_node *node);
+
+/* Asks the kernel: for slow paths. */
+bool dw_node_alive(const struct dw_node *node, int rank);
+
+/* Look for a dead rank, unless somebody just did. The result is in control->dead. */
+void dw_node_roll_call(const struct dw_node *node);
+
+/* -EPERM in a forked child. */
+int dw_node_check_process(const struct dw_node *node);
+
+/* Give a range of a segment its pages now, so that touching it cannot raise SIGBUS. */
+int dw_segment_reserve(int fd, uint64_t at, uint64_t len);
+
+/* The segment that holds a rank's heap, and where in it the heap starts. */
+static inline int dw_node_heap_fd(const struct dw_node *node, int rank)
+{
+    return node->fds[1 + rank % DW_NODE_MAX_SEGMENTS];
+}
+
+static inline uint64_t dw_node_heap_start(int rank)
+{
+    return (uint64_t)(rank / DW_NODE_MAX_SEGMENTS) * DW_NODE_HEAP_BYTES;
+}
+
+#endif
