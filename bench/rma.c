@@ -85,6 +85,7 @@ CONTENDER(put, must(dowel_put(w.gmem, global, buf, len)); must(dowel_flush(w.gme
 CONTENDER(get, must(dowel_get(w.gmem, global, buf, len)))
 CONTENDER(add, must(dowel_accumulate(w.gmem, global, buf, len / 8, DOWEL_DOUBLE));
           must(dowel_flush(w.gmem)))
+CONTENDER(flush, must(dowel_flush(w.gmem)))
 CONTENDER(fetch_add, must(dowel_fetch_add(w.gmem, global, one, buf)))
 CONTENDER(update, update_by_view(w.gmem, global))
 CONTENDER(get_strided, must(dowel_get_strided(w.gmem, DOWEL_GLOBAL, global, buf, len, &dim, 1, NULL)))
@@ -92,6 +93,7 @@ CONTENDER(add_strided, must(dowel_accumulate_strided(w.gmem, DOWEL_GLOBAL, globa
                                                      1, DOWEL_DOUBLE, NULL, NULL));
           must(dowel_flush(w.gmem)))
 
+MPI_CONTENDER(mpi_flush, (void)0)
 MPI_CONTENDER(mpi_put, MPI_Put(buf, w.len, MPI_BYTE, TARGET, at, w.len, MPI_BYTE, w.win))
 MPI_CONTENDER(mpi_get, MPI_Get(buf, w.len, MPI_BYTE, TARGET, at, w.len, MPI_BYTE, w.win))
 MPI_CONTENDER(mpi_add, MPI_Accumulate(buf, w.len / 8, MPI_DOUBLE, TARGET, at, w.len / 8, MPI_DOUBLE,
@@ -132,6 +134,7 @@ static const struct operation {
     {"put, 1 MiB, against a plain copy", 0.95, put, plain_put, SLOT, NO_MPI},
     {"get, 1 MiB, against a plain copy", 0.95, get, plain_get, SLOT, NO_MPI},
     {"accumulate, 1 MiB, against a plain add", 0.95, add, plain_add, SLOT, NO_MPI},
+    {"flush alone", 0, flush, mpi_flush, 8, ALONE},
     {"strided get, 1024 × 256 B", 0, get_strided, mpi_get_strided, 256, ALONE},
     {"strided accumulate, 1024 × 256 B", 0, add_strided, mpi_add_strided, 256, ALONE},
     {"strided accumulate, 1024 × 8 B", 0, add_strided, mpi_add_strided, 8, ALONE},

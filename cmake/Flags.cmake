@@ -16,10 +16,6 @@ if(DOWEL_SANITIZE)
     add_compile_options(-fsanitize=${DOWEL_SANITIZE} -fno-sanitize-recover=all
                         -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${DOWEL_SANITIZE})
-    # GCC warns that TSan ignores fences. The one in flush orders nothing between threads.
-    if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-        add_compile_options(-Wno-tsan)
-    endif()
 endif()
 
 # For everything but the tests.

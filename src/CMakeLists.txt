@@ -46,7 +46,7 @@ set_target_properties(dowel_objects PROPERTIES
     POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_include_directories(dowel_objects PRIVATE ${PROJECT_SOURCE_DIR}/include .)
 # A fused multiply-add rounds differently, and not every kernel has one.
-target_compile_options(dowel_objects PRIVATE -ffp-contract=off)
+target_compile_options(dowel_objects PRIVATE -ffp-contract=off -falign-functions=64)
 dowel_strict(dowel_objects)
 
 add_library(dowel SHARED $<TARGET_OBJECTS:dowel_objects>)

@@ -10,7 +10,12 @@
 #define DOWEL_VERSION_MINOR 1
 #define DOWEL_VERSION_PATCH 0
 
+/* noplt saves a jump, which shows in calls that take a few nanoseconds. */
+#if defined(__has_attribute) && __has_attribute(noplt)
+#define DOWEL_API __attribute__((visibility("default"), noplt))
+#else
 #define DOWEL_API __attribute__((visibility("default")))
+#endif
 
 #ifdef __cplusplus
 extern "C" {

@@ -1,0 +1,28 @@
+find_path(SC_INCLUDE_DIR util/group/memory.h PATH_SUFFIXES sc)
+set(sc_libraries "")
+foreach(name SCgroup SCmisc SCstate SCkeyval SCclass SCcontainer SCref SCoptions)
+    find_library(${name}_LIBRARY ${name})
+    list(APPEND sc_libraries ${${name}_LIBRARY})
+endforeach()
+include(CheckLanguage)
+if(SC_INCLUDE_DIR AND NOT sc_libraries MATCHES NOTFOUND)
+    check_language(CXX)
+endif()
+if(NOT SC_INCLUDE_DIR OR sc_libraries MATCHES NOTFOUND OR NOT CMAKE_CXX_COMPILER)
+    message(STATUS "No libdowel-mpqc: it needs a C++ compiler and MPQC's libraries (libsc-dev)")
+    return()
+endif()
+enable_language(CXX)
+
+# MPI comes with MPQC's libraries, and is reached only through them.
+add_library(mpqc_sc INTERFACE)
+target_include_directories(mpqc_sc SYSTEM INTERFACE ${SC_INCLUDE_DIR})
+target_link_libraries(mpqc_sc INTERFACE ${sc_libraries} Threads::Threads)
+# They use each other without saying so.
+target_link_options(mpqc_sc INTERFACE LINKER:--no-as-needed)
+
+add_library(dowel-mpqc SHARED memory_grp.cc)
+set_target_properties(dowel-mpqc PROPERTIES CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON)
+target_link_libraries(dowel-mpqc PRIVATE dowel::dowel mpqc_sc)
+dowel_strict(dowel-mpqc)
+install(TARGETS dowel-mpqc)

@@ -84,6 +84,9 @@ int dw_poll(struct pollfd *fds, size_t count, uint64_t deadline)
 
         if (ready > 0)
             return 0;
+        /* The kernel refuses to watch more entries than `ulimit -n`. */
+        if (ready < 0 && errno == EINVAL)
+            errno = EMFILE;
         if (ready < 0 && errno != EINTR)
             return -errno;
     }

@@ -102,8 +102,7 @@ DW_INLINE int add_run(void *ctx, uint64_t offset, char *src, uint64_t len)
     return 0;
 }
 
-static int check_run(void *ctx, uint64_t offset, char *src,
-                     uint64_t len) // NOLINT(readability-non-const-parameter)
+static int check_run(void *ctx, uint64_t offset, char *src, uint64_t len)
 {
     const struct adder *const adder = ctx;
 
@@ -118,7 +117,7 @@ static bool plainly_fine(const struct adder *adder, const struct dw_shape *shape
     const struct dw_part *const part =
         shape->scattered ? NULL : dw_part_holding(adder->gmem, offset, shape->extent);
 
-    if (!part || !dw_table_quiet(part))
+    if (!part || !dw_table_quiet(dw_part_table(part)))
         return false;
 
     uint64_t bits = offset - part->start;
@@ -159,7 +158,7 @@ static int add_shape(struct dowel_gmem *gmem, struct dw_shape *shape, enum dowel
     dw_guard_drop(&adder.guard);
     if (err)
         return err;
-    dw_count_transfer(gmem, DW_ACCUMULATES, shape->bytes);
+    dw_count_transfer(dw_tally_of(gmem), DW_ACCUMULATES, shape->bytes);
     if (request)
         request->id = id;
     return 0;
@@ -174,8 +173,9 @@ DW_INLINE bool add_quickly(const struct dowel_gmem *gmem, int rank, uint64_t off
 
     const uint64_t len = count * dw_type_size(type);
     const struct dw_part *const part = dw_part_named(gmem, rank, &offset, len);
+    struct dw_tally *const tally = part ? dw_tally_of(gmem) : NULL;
 
-    if (dw_unlikely(!part || !dw_thread_enrolled(gmem)))
+    if (dw_unlikely(!tally))
         return false;
 
     const uint64_t at = offset - part->start;
@@ -192,7 +192,7 @@ DW_INLINE bool add_quickly(const struct dowel_gmem *gmem, int rank, uint64_t off
         return false;
     add(dst, src, len, scale);
     dw_latch_drop(stripe);
-    dw_count_transfer(gmem, DW_ACCUMULATES, len);
+    dw_count_transfer(tally, DW_ACCUMULATES, len);
     return true;
 }
 
@@ -206,12 +206,51 @@ DW_NOINLINE static int add_slowly(const char *operation, struct dowel_gmem *gmem
     return dw_report(operation, add_shape(gmem, &shape, type, scale, request));
 }
 
-int dowel_accumulate(struct dowel_gmem *gmem, uint64_t offset, const void *src, size_t count,
-                     enum dowel_type type)
+DW_NOINLINE static int add_range(struct dowel_gmem *gmem, uint64_t offset, const void *src,
+                                 size_t count, enum dowel_type type)
 {
     if (dw_likely(add_quickly(gmem, DOWEL_GLOBAL, offset, src, count, type, NULL)))
         return 0;
-    return add_slowly(__func__, gmem, DOWEL_GLOBAL, offset, src, count, type, NULL, NULL);
+    return add_slowly("dowel_accumulate", gmem, DOWEL_GLOBAL, offset, src, count, type, NULL, NULL);
+}
+
+/* As add_quickly(), for one double or one 64-bit integer, in the fewest instructions. */
+DW_INLINE bool add_word(const struct dowel_gmem *gmem, uint64_t offset, const void *src, bool real)
+{
+    const struct dw_part *const part = dw_part_of_word(gmem, offset, 8);
+    struct dw_tally *const tally = dw_likely(part) ? dw_tally_of(gmem) : NULL;
+    double real_term;
+    uint64_t integer_term;
+
+    if (dw_unlikely(!tally || !src))
+        return false;
+    memcpy(&real_term, src, 8);
+    memcpy(&integer_term, src, 8);
+
+    void *const dst = dw_part_address(part, offset);
+    struct dw_latch *const stripe = dw_guard_quickly(gmem, part, offset);
+
+    if (dw_unlikely(!stripe))
+        return false;
+    if (real)
+        *(double *)dst += real_term;
+    else
+        *(uint64_t *)dst += integer_term;
+    dw_latch_drop(stripe);
+    dw_count(tally, DW_WORD_ACCUMULATES);
+    return true;
+}
+
+int dowel_accumulate(struct dowel_gmem *gmem, uint64_t offset, const void *src, size_t count,
+                     enum dowel_type type)
+{
+    if (dw_likely(count == 1 && type == DOWEL_DOUBLE)) {
+        if (dw_likely(add_word(gmem, offset, src, true)))
+            return 0;
+    } else if (count == 1 && type == DOWEL_INT64 && add_word(gmem, offset, src, false)) {
+        return 0;
+    }
+    return add_range(gmem, offset, src, count, type);
 }
 
 int dowel_accumulate_at(struct dowel_gmem *gmem, int rank, uint64_t offset, const void *src,

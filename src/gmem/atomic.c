@@ -6,6 +6,12 @@
 
 enum action { ADD, SWAP, COMPARE_SWAP };
 
+struct kind {
+    const char *name;
+    enum action action;
+    size_t size;
+};
+
 struct change {
     enum action action;
     size_t size;
@@ -33,13 +39,13 @@ DW_INLINE int64_t apply(void *address, struct change change)
     return old;
 }
 
-DW_INLINE void finish(const struct dowel_gmem *gmem, size_t size, int64_t old, void *before)
+DW_INLINE void finish(struct dw_tally *tally, size_t size, int64_t old, void *before)
 {
     const int32_t narrow = (int32_t)old;
 
     if (before)
         memcpy(before, size == sizeof(narrow) ? (const void *)&narrow : &old, size);
-    dw_count(gmem, DW_ATOMICS);
+    dw_count(tally, DW_ATOMICS);
 }
 
 static int check(const struct dowel_gmem *gmem, uint64_t offset, size_t size)
@@ -57,80 +63,114 @@ static int check(const struct dowel_gmem *gmem, uint64_t offset, size_t size)
     return err;
 }
 
-DW_NOINLINE static int change_slowly(const char *operation, const struct dowel_gmem *gmem,
-                                     uint64_t offset, const struct change *change, void *before)
+DW_NOINLINE static int change_slowly(const struct dowel_gmem *gmem, uint64_t offset,
+                                     struct change change, void *before)
 {
-    int err = check(gmem, offset, change->size);
+    int err = check(gmem, offset, change.size);
 
     if (err)
-        return dw_report(operation, err);
+        return err;
 
     const struct dw_part *const part = dw_part_at(gmem, offset);
     struct dw_guard guard;
 
-    err = dw_guard_take(gmem, part, offset, change->size, &guard);
+    err = dw_guard_take(gmem, part, offset, change.size, &guard);
     if (err)
-        return dw_report(operation, err);
-
-    const int64_t old = apply(dw_part_address(part, offset), *change);
-
-    dw_guard_drop(&guard);
-    finish(gmem, change->size, old, before);
-    return 0;
-}
-
-DW_INLINE int change_integer(const char *operation, const struct dowel_gmem *gmem, uint64_t offset,
-                             struct change change, void *before)
-{
-    const struct dw_part *const part = dw_part_holding(gmem, offset, change.size);
-    struct dw_latch *stripe = NULL;
-
-    if (dw_likely(part && (offset - part->start) % change.size == 0 && dw_thread_enrolled(gmem)))
-        stripe = dw_guard_quickly(gmem, part, offset);
-    if (dw_unlikely(!stripe)) {
-        /* A copy, so that the fast path keeps its own in registers. */
-        const struct change spilled = change;
-
-        return change_slowly(operation, gmem, offset, &spilled, before);
-    }
+        return err;
 
     const int64_t old = apply(dw_part_address(part, offset), change);
 
-    dw_latch_drop(stripe);
-    finish(gmem, change.size, old, before);
+    dw_guard_drop(&guard);
+    finish(dw_tally_of(gmem), change.size, old, before);
     return 0;
+}
+
+/* The uncontended case. False changes nothing. */
+DW_INLINE bool change_quickly(const struct dowel_gmem *gmem, const struct dw_part *part,
+                              uint64_t offset, struct change change, void *before)
+{
+    struct dw_tally *const tally = dw_likely(part) ? dw_tally_of(gmem) : NULL;
+
+    if (dw_unlikely(!tally))
+        return false;
+
+    char *const address = dw_part_address(part, offset);
+    struct dw_latch *const stripe = dw_guard_quickly(gmem, part, offset);
+
+    if (dw_unlikely(!stripe))
+        return false;
+
+    const int64_t old = apply(address, change);
+
+    dw_latch_drop(stripe);
+    finish(tally, change.size, old, before);
+    return true;
+}
+
+/* Few enough arguments for a tail call, so that the quick path needs no stack frame. */
+DW_NOINLINE static int change_anyhow(const struct dowel_gmem *gmem, uint64_t offset, int64_t value,
+                                     void *before, int64_t expected, const struct kind *kind)
+{
+    const struct change change = {kind->action, kind->size, expected, value};
+    const struct dw_part *const part = dw_part_holding(gmem, offset, change.size);
+
+    if (part && !((offset - part->start) & (change.size - 1)) &&
+        change_quickly(gmem, part, offset, change, before))
+        return 0;
+    return dw_report(kind->name, change_slowly(gmem, offset, change, before));
+}
+
+DW_INLINE int change_integer(const struct kind *kind, const struct dowel_gmem *gmem,
+                             uint64_t offset, int64_t expected, int64_t value, void *before)
+{
+    const struct change change = {kind->action, kind->size, expected, value};
+
+    if (dw_likely(change_quickly(gmem, dw_part_of_word(gmem, offset, kind->size), offset, change,
+                                 before)))
+        return 0;
+    return change_anyhow(gmem, offset, value, before, expected, kind);
 }
 
 int dowel_fetch_add(struct dowel_gmem *gmem, uint64_t offset, int64_t addend, int64_t *before)
 {
-    return change_integer(__func__, gmem, offset, (struct change){ADD, 8, 0, addend}, before);
+    static const struct kind kind = {__func__, ADD, 8};
+
+    return change_integer(&kind, gmem, offset, 0, addend, before);
 }
 
 int dowel_swap(struct dowel_gmem *gmem, uint64_t offset, int64_t value, int64_t *before)
 {
-    return change_integer(__func__, gmem, offset, (struct change){SWAP, 8, 0, value}, before);
+    static const struct kind kind = {__func__, SWAP, 8};
+
+    return change_integer(&kind, gmem, offset, 0, value, before);
 }
 
 int dowel_compare_swap(struct dowel_gmem *gmem, uint64_t offset, int64_t expected, int64_t value,
                        int64_t *before)
 {
-    return change_integer(__func__, gmem, offset, (struct change){COMPARE_SWAP, 8, expected, value},
-                          before);
+    static const struct kind kind = {__func__, COMPARE_SWAP, 8};
+
+    return change_integer(&kind, gmem, offset, expected, value, before);
 }
 
 int dowel_fetch_add32(struct dowel_gmem *gmem, uint64_t offset, int32_t addend, int32_t *before)
 {
-    return change_integer(__func__, gmem, offset, (struct change){ADD, 4, 0, addend}, before);
+    static const struct kind kind = {__func__, ADD, 4};
+
+    return change_integer(&kind, gmem, offset, 0, addend, before);
 }
 
 int dowel_swap32(struct dowel_gmem *gmem, uint64_t offset, int32_t value, int32_t *before)
 {
-    return change_integer(__func__, gmem, offset, (struct change){SWAP, 4, 0, value}, before);
+    static const struct kind kind = {__func__, SWAP, 4};
+
+    return change_integer(&kind, gmem, offset, 0, value, before);
 }
 
 int dowel_compare_swap32(struct dowel_gmem *gmem, uint64_t offset, int32_t expected, int32_t value,
                          int32_t *before)
 {
-    return change_integer(__func__, gmem, offset, (struct change){COMPARE_SWAP, 4, expected, value},
-                          before);
+    static const struct kind kind = {__func__, COMPARE_SWAP, 4};
+
+    return change_integer(&kind, gmem, offset, expected, value, before);
 }

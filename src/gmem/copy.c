@@ -90,7 +90,7 @@ static int copy_shape(const char *operation, const struct dowel_gmem *gmem,
         err = dw_shape_walk(shape, put_run, &mover);
     if (err)
         return dw_report(operation, err);
-    dw_count_transfer(gmem, direction == DW_GET ? DW_GETS : DW_PUTS, shape->bytes);
+    dw_count_transfer(dw_tally_of(gmem), direction == DW_GET ? DW_GETS : DW_PUTS, shape->bytes);
     if (request)
         request->id = 0;
     return 0;
@@ -110,10 +110,11 @@ DW_INLINE char *locate(const struct dowel_gmem *gmem, enum dw_counter kind, int 
                        uint64_t offset, const void *buf, size_t len, struct dowel_request *request)
 {
     const struct dw_part *const part = dw_part_named(gmem, rank, &offset, len);
+    struct dw_tally *const tally = part && buf ? dw_tally_of(gmem) : NULL;
 
-    if (dw_unlikely(!part || !buf || !dw_thread_enrolled(gmem)))
+    if (dw_unlikely(!tally))
         return NULL;
-    dw_count_transfer(gmem, kind, len);
+    dw_count_transfer(tally, kind, len);
     if (request)
         request->id = 0;
     return dw_part_address(part, offset);
@@ -141,14 +142,47 @@ DW_INLINE int put(const char *operation, const struct dowel_gmem *gmem, int rank
     return 0;
 }
 
+DW_NOINLINE static int get_range(const struct dowel_gmem *gmem, uint64_t offset, void *dst,
+                                 size_t len)
+{
+    return get("dowel_get", gmem, DOWEL_GLOBAL, offset, dst, len, NULL);
+}
+
+DW_NOINLINE static int put_range(const struct dowel_gmem *gmem, uint64_t offset, const void *src,
+                                 size_t len)
+{
+    return put("dowel_put", gmem, DOWEL_GLOBAL, offset, src, len, NULL);
+}
+
+/* The same for an aligned word, in the fewest instructions. False changes nothing. */
+DW_INLINE bool move_word(const struct dowel_gmem *gmem, enum dw_direction direction,
+                         uint64_t offset, const void *src, void *dst)
+{
+    const struct dw_part *const part = dw_part_of_word(gmem, offset, 8);
+    struct dw_tally *const tally = dw_likely(part) ? dw_tally_of(gmem) : NULL;
+
+    if (dw_unlikely(!tally) || dw_unlikely(direction == DW_GET ? !dst : !src))
+        return false;
+    if (direction == DW_GET)
+        dw_copy_ends(dst, dw_part_address(part, offset), 8, 8);
+    else
+        dw_copy_ends(dw_part_address(part, offset), src, 8, 8);
+    dw_count(tally, direction == DW_GET ? DW_WORD_GETS : DW_WORD_PUTS);
+    return true;
+}
+
 int dowel_get(struct dowel_gmem *gmem, uint64_t offset, void *dst, size_t len)
 {
-    return get(__func__, gmem, DOWEL_GLOBAL, offset, dst, len, NULL);
+    if (dw_likely(len == 8) && dw_likely(move_word(gmem, DW_GET, offset, NULL, dst)))
+        return 0;
+    return get_range(gmem, offset, dst, len);
 }
 
 int dowel_put(struct dowel_gmem *gmem, uint64_t offset, const void *src, size_t len)
 {
-    return put(__func__, gmem, DOWEL_GLOBAL, offset, src, len, NULL);
+    if (dw_likely(len == 8) && dw_likely(move_word(gmem, DW_PUT, offset, src, NULL)))
+        return 0;
+    return put_range(gmem, offset, src, len);
 }
 
 int dowel_get_at(struct dowel_gmem *gmem, int rank, uint64_t offset, void *dst, size_t len,

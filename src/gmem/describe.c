@@ -39,16 +39,22 @@ static void print_parts(struct text *text, const struct dowel_gmem *gmem)
     }
 }
 
+static void print_transfers(struct text *text, const char *name, const uint64_t *calls_and_bytes,
+                            uint64_t words)
+{
+    print(text, "  %s: %" PRIu64 " (%" PRIu64 " bytes)\n", name, calls_and_bytes[0] + words,
+          calls_and_bytes[1] + 8 * words);
+}
+
 static void print_counts(struct text *text, const struct dowel_gmem *gmem)
 {
     uint64_t counts[DW_COUNTERS];
 
     dw_tallies_sum(gmem, counts);
     print(text, "calls by rank %d:\n", gmem->team->node.rank);
-    print(text, "  gets: %" PRIu64 " (%" PRIu64 " bytes)\n", counts[DW_GETS], counts[DW_GET_BYTES]);
-    print(text, "  puts: %" PRIu64 " (%" PRIu64 " bytes)\n", counts[DW_PUTS], counts[DW_PUT_BYTES]);
-    print(text, "  accumulates: %" PRIu64 " (%" PRIu64 " bytes)\n", counts[DW_ACCUMULATES],
-          counts[DW_ACCUMULATE_BYTES]);
+    print_transfers(text, "gets", &counts[DW_GETS], counts[DW_WORD_GETS]);
+    print_transfers(text, "puts", &counts[DW_PUTS], counts[DW_WORD_PUTS]);
+    print_transfers(text, "accumulates", &counts[DW_ACCUMULATES], counts[DW_WORD_ACCUMULATES]);
     print(text, "  atomics: %" PRIu64 "\n", counts[DW_ATOMICS]);
     print(text, "  views: %" PRIu64 " (%" PRIu64 " open)\n", counts[DW_OBTAINS],
           counts[DW_OBTAINS] - dw_min(counts[DW_RELEASES], counts[DW_OBTAINS]));

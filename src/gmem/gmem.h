@@ -22,6 +22,9 @@ struct dw_part {
     uint64_t stripe_mask;
 };
 
+struct dw_tally;
+struct dw_thread;
+
 struct dowel_gmem {
     /* One for each rank, then an empty one that starts at the total. */
     struct dw_part *parts;
@@ -29,6 +32,10 @@ struct dowel_gmem {
     uint64_t reciprocal; /* 2^64 / the mean size of a part: guesses an owner with no division. */
     const struct dw_kernels *kernels;
     struct dowel_team *team;
+
+    /* The creating thread reaches its counters in fewer steps than the others (thread.h). */
+    const struct dw_thread *home;
+    struct dw_tally *home_tally;
     size_t tally_index;
 
     struct dw_pending pending;
@@ -101,6 +108,20 @@ DW_INLINE const struct dw_part *dw_part_holding(const struct dowel_gmem *gmem, u
     const struct dw_part *const part = dw_part_at(gmem, offset);
 
     return dw_likely(len <= dw_part_left(part, offset)) ? part : NULL;
+}
+
+/* The part that holds an aligned word, if the guess finds it; or NULL. It calls nothing, so
+ * that the paths for one word need no stack frame. */
+DW_INLINE const struct dw_part *dw_part_of_word(const struct dowel_gmem *gmem, uint64_t offset,
+                                                uint64_t size)
+{
+    if (dw_unlikely(!gmem || offset >= gmem->total))
+        return NULL;
+
+    const struct dw_part *const part = dw_part_guess(gmem, offset);
+    const uint64_t at = offset - part->start;
+
+    return dw_likely(at < dw_round_down(part->size, size) && at % size == 0) ? part : NULL;
 }
 
 /* As dw_part_holding(), for an offset that counts from a rank's part. Makes *offset global. */

@@ -17,7 +17,7 @@ int dw_guard_try(const struct dowel_gmem *gmem, const struct dw_part *part, uint
         if (!err)
             guard->stripes[i] = stripe;
     }
-    guard->whole_chunk = !err && dw_table_quiet(part);
+    guard->whole_chunk = !err && dw_table_quiet(dw_part_table(part));
     if (!err && !guard->whole_chunk) {
         const struct dw_claim turn = dw_claim_turn(gmem, part, offset, len);
 

@@ -73,8 +73,7 @@ static int new_handle(struct dowel_team *team, const struct dowel_gmem_opts *giv
         snprintf(gmem->name, sizeof(gmem->name), "gmem %" PRIu64, gmem->id);
     *handle = gmem;
 
-    err = dw_thread_enrol(gmem);
-    return err ? err : dw_view_prepare();
+    return dw_view_prepare();
 }
 
 static void move_in(struct dowel_gmem *gmem, const struct dw_placement *placement)

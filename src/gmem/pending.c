@@ -126,12 +126,23 @@ DW_INLINE bool none_pending(const struct dowel_gmem *gmem)
     return !atomic_load_explicit(&gmem->pending.count, memory_order_acquire);
 }
 
+/* Empties the store buffer: of two ranks that write, flush and read, one sees the other's write. */
+DW_INLINE void fence(void)
+{
+#if defined(__x86_64__)
+    /* Compilers use mfence, which is four times slower, or lock the return address and so delay the
+     * return. Adding zero below the stack pointer changes nothing. */
+    __asm__ volatile("lock addl $0, -64(%%rsp)" : : : "memory", "cc");
+#else
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
 DW_INLINE int flush(struct dowel_gmem *gmem)
 {
     const int err = dw_likely(none_pending(gmem)) ? 0 : complete(gmem, 1, gmem->pending.issued);
 
-    /* Empties the store buffer: of two ranks that write, flush and read, one sees the other. */
-    atomic_thread_fence(memory_order_seq_cst);
+    fence();
     return err;
 }
 
@@ -140,9 +151,17 @@ int dw_pending_flush(struct dowel_gmem *gmem)
     return flush(gmem);
 }
 
+DW_NOINLINE static int flush_slowly(struct dowel_gmem *gmem)
+{
+    return dw_report("dowel_flush", gmem ? flush(gmem) : dw_fail_null("gmem"));
+}
+
 int dowel_flush(struct dowel_gmem *gmem)
 {
-    return dw_report(__func__, dw_likely(gmem) ? flush(gmem) : dw_fail_null("gmem"));
+    if (dw_unlikely(!gmem || !none_pending(gmem)))
+        return flush_slowly(gmem);
+    fence();
+    return 0;
 }
 
 int dowel_sync(struct dowel_gmem *gmem)

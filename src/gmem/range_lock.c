@@ -19,6 +19,7 @@ struct visit {
     const struct dw_claim *claim;
     const struct dw_node *node;
     struct dw_cells *cells;
+    bool inside;
     /* Sleepers to wake once the latches are dropped, since they need them first of all. */
     _Atomic uint32_t *sleepers[8];
     size_t nsleepers;
@@ -49,9 +50,11 @@ static struct dw_table *next_table(const struct visit *visit, const struct dw_pa
 }
 
 /* Takes every latch that it can, even if it fails: the claim must still leave those tables. */
-static int enter(const struct visit *visit)
+static int enter(struct visit *visit)
 {
     int result = 0;
+
+    visit->inside = true;
 
     for (const struct dw_part *part = visit->claim->first; part <= visit->claim->last; part++) {
         const int err = part->size ? dw_latch_take(visit->node, &dw_part_table(part)->latch) : 0;
@@ -66,8 +69,9 @@ static void leave(struct visit *visit)
 {
     const struct dw_part *part = NULL;
 
-    for (struct dw_table *table; (table = next_table(visit, &part));)
+    for (struct dw_table *table; visit->inside && (table = next_table(visit, &part));)
         dw_latch_drop(&table->latch);
+    visit->inside = false;
     /* A bell may have been freed by now. Its next user takes a needless wake-up in its stride. */
     while (visit->nsleepers)
         dw_futex_wake(visit->sleepers[--visit->nsleepers]);
@@ -125,8 +129,8 @@ static void ring(struct visit *visit, uint32_t cell)
 {
     _Atomic uint32_t *const bell = dw_cell(visit->node, cell);
 
-    /* Relaxed: the waiter learns the rest under the table's latch. */
-    if (atomic_exchange_explicit(bell, RUNG, memory_order_relaxed) != ASLEEP)
+    /* Release: hands over the bytes. Pairs with await_bell(). */
+    if (atomic_exchange_explicit(bell, RUNG, memory_order_release) != ASLEEP)
         return;
     if (visit->nsleepers < DW_COUNT(visit->sleepers))
         visit->sleepers[visit->nsleepers++] = bell;
@@ -139,7 +143,7 @@ static void offer(struct visit *visit, struct dw_table *table, uint64_t lo, uint
     FOR_EACH_ENTRY (entry, visit, table) {
         if (entry->state == DW_WAITING && overlaps(entry, lo, hi) &&
             !in_the_way(visit, table, entry)) {
-            entry->state = DW_OFFERED;
+            dw_entry_set(entry, DW_OFFERED);
             ring(visit, entry->bell);
         }
     }
@@ -162,7 +166,7 @@ static void remove_entry(struct visit *visit, struct dw_table *table, struct dw_
                           memory_order_release);
     if (gone->state >= DW_OFFERED)
         offer(visit, table, gone->lo, gone->hi);
-    gone->state = DW_UNUSED;
+    dw_entry_set(gone, DW_UNUSED);
     if (name != DW_SPARE_ENTRY && gone->rank == visit->node->rank)
         dw_cell_free(visit->cells, name);
 }
@@ -237,6 +241,7 @@ static int find_view(struct visit *visit)
     return 0;
 }
 
+/* Its state can be trusted from here on, since a dead rank accepts nothing. */
 static struct dw_entry *dead_in_the_way(const struct visit *visit, struct dw_table *table)
 {
     FOR_EACH_ENTRY (entry, visit, table)
@@ -274,7 +279,7 @@ static bool accept_if_free(const struct visit *visit)
             return false;
     part = NULL;
     for (struct dw_table *table; (table = next_table(visit, &part));)
-        entry_of_claim(visit, table)->state = DW_HELD;
+        dw_entry_set(entry_of_claim(visit, table), DW_HELD);
     return true;
 }
 
@@ -290,7 +295,7 @@ static void stand_back(struct visit *visit, uint32_t bell)
         const bool offered = entry->state == DW_OFFERED;
 
         entry->bell = bell;
-        entry->state = in_the_way(visit, table, entry) ? DW_WAITING : DW_IDLE;
+        dw_entry_set(entry, in_the_way(visit, table, entry) ? DW_WAITING : DW_IDLE);
         if (offered)
             offer(visit, table, entry->lo, entry->hi);
     }
@@ -307,17 +312,20 @@ static bool await_bell(const struct dw_node *node, uint32_t cell, struct dw_spin
     if (atomic_load_explicit(bell, memory_order_relaxed) == QUIET &&
         atomic_compare_exchange_strong(bell, &quiet, ASLEEP))
         dw_futex_wait(bell, ASLEEP, DW_NAP);
-    return atomic_load_explicit(bell, memory_order_relaxed) == RUNG;
+    return atomic_load_explicit(bell, memory_order_acquire) == RUNG;
 }
 
-/* Called, and returns, inside the tables. */
+/* Called inside the tables. Fails inside them too. */
 static int wait_in_line(struct visit *visit, uint32_t *bell)
 {
     struct dw_spin spin = {.crowded = visit->node->crowded};
+    const struct dw_part *const first = visit->claim->first;
+    struct dw_entry *const only =
+        first == visit->claim->last ? entry_of_claim(visit, dw_part_table(first)) : NULL;
     bool rung = true;
     int err = alloc_cell(visit, bell);
 
-    dw_count(visit->claim->gmem, DW_LOCK_WAITS);
+    dw_count(dw_tally_of(visit->claim->gmem), DW_LOCK_WAITS);
     while (!err) {
         if (!rung || atomic_load_explicit(&visit->node->control->dead, memory_order_relaxed))
             err = bury_the_dead(visit);
@@ -326,6 +334,11 @@ static int wait_in_line(struct visit *visit, uint32_t *bell)
         stand_back(visit, *bell);
         leave(visit);
         rung = await_bell(visit->node, *bell, &spin);
+        /* An offer of the whole claim needs no second look, which would delay the next in line. */
+        if (rung && only) {
+            dw_entry_set(only, DW_HELD);
+            break;
+        }
         err = enter(visit);
     }
     return err;

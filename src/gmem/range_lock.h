@@ -35,9 +35,14 @@ struct dw_entry {
     _Atomic uint32_t next;
     uint32_t bell; /* The cell on which the claimant sleeps. */
     int32_t rank;
-    uint8_t state;
+    _Atomic uint8_t state; /* Only an offer is ever accepted without the latch. */
     bool is_view;
 };
+
+DW_INLINE void dw_entry_set(struct dw_entry *entry, enum dw_entry_state state)
+{
+    atomic_store_explicit(&entry->state, (uint8_t)state, memory_order_relaxed);
+}
 
 #define DW_SPARE_ENTRY UINT32_MAX
 
@@ -57,13 +62,11 @@ DW_INLINE struct dw_table *dw_part_table(const struct dw_part *part)
 
 /* Whether the part has no claim, nor one being made. Asked while holding a stripe, true means that
  * any view granted later will find the stripe held, and wait for it (see latch.h). */
-DW_INLINE bool dw_table_quiet(const struct dw_part *part)
+DW_INLINE bool dw_table_quiet(const struct dw_table *table)
 {
-    const struct dw_table *const table = dw_part_table(part);
-
     /* Acquire: pairs with the release that unlinked the last view, after its write-back. */
-    return !dw_latch_held(&table->latch) &&
-           !atomic_load_explicit(&table->head, memory_order_acquire);
+    return dw_likely(!dw_latch_held(&table->latch)) &&
+           dw_likely(!atomic_load_explicit(&table->head, memory_order_acquire));
 }
 
 /* A turn for the calling thread, inside one part. */
@@ -101,7 +104,7 @@ DW_INLINE bool dw_range_acquire_alone(const struct dw_claim *claim)
         entry->hi = claim->hi;
         entry->thread = claim->thread;
         entry->rank = node->rank;
-        entry->state = DW_HELD;
+        dw_entry_set(entry, DW_HELD);
         entry->is_view = claim->is_view;
         atomic_store_explicit(&entry->next, 0, memory_order_relaxed);
         atomic_store_explicit(&table->head, DW_SPARE_ENTRY, memory_order_relaxed);
@@ -121,7 +124,7 @@ DW_INLINE bool dw_range_release_alone(const struct dw_claim *claim)
                        !atomic_load_explicit(&table->spare.next, memory_order_relaxed);
 
     if (dw_likely(alone)) {
-        table->spare.state = DW_UNUSED;
+        dw_entry_set(&table->spare, DW_UNUSED);
         /* Pairs with dw_table_quiet(). */
         atomic_store_explicit(&table->head, 0, memory_order_release);
     }

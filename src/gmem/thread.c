@@ -108,7 +108,7 @@ int dw_thread_enrol_slowly(const struct dowel_gmem *gmem)
     lock_registry();
     if (dw_self == &stranger)
         err = adopt_state();
-    if (!err && !dw_thread_enrolled(gmem))
+    if (!err && !dw_tally_of(gmem))
         err = grow_tallies(dw_self);
     unlock_registry();
     return err ? dw_fail_alloc("this thread's counters") : 0;
@@ -140,10 +140,21 @@ int dw_tallies_open(struct dowel_gmem *gmem)
     pthread_once(&once, set_up);
     lock_registry();
 
-    const int err = setup_error ? setup_error : issue_index(&gmem->tally_index);
+    int err = setup_error;
 
+    if (!err && dw_self == &stranger)
+        err = adopt_state();
+    if (!err)
+        gmem->home_tally = alloc_lines(sizeof(*gmem->home_tally));
+    if (!err)
+        err = gmem->home_tally ? issue_index(&gmem->tally_index) : -ENOMEM;
     unlock_registry();
-    return err ? dw_fail_alloc("counters") : 0;
+    if (err) {
+        free(gmem->home_tally);
+        return dw_fail_alloc("counters");
+    }
+    gmem->home = dw_self;
+    return 0;
 }
 
 void dw_tallies_close(const struct dowel_gmem *gmem)
@@ -154,6 +165,13 @@ void dw_tallies_close(const struct dowel_gmem *gmem)
             memset(&thread->tallies[gmem->tally_index], 0, sizeof(struct dw_tally));
     registry.free[registry.nfree++] = gmem->tally_index;
     unlock_registry();
+    free(gmem->home_tally);
+}
+
+static void add_tally(const struct dw_tally *tally, uint64_t sums[DW_COUNTERS])
+{
+    for (size_t i = 0; i < DW_COUNTERS; i++)
+        sums[i] += atomic_load_explicit(&tally->counts[i], memory_order_relaxed);
 }
 
 void dw_tallies_sum(const struct dowel_gmem *gmem, uint64_t sums[DW_COUNTERS])
@@ -161,9 +179,9 @@ void dw_tallies_sum(const struct dowel_gmem *gmem, uint64_t sums[DW_COUNTERS])
     memset(sums, 0, DW_COUNTERS * sizeof(*sums));
     lock_registry();
     for (const struct dw_thread *thread = registry.threads; thread; thread = thread->next)
-        for (size_t i = 0; gmem->tally_index < thread->capacity && i < DW_COUNTERS; i++)
-            sums[i] += atomic_load_explicit(&thread->tallies[gmem->tally_index].counts[i],
-                                            memory_order_relaxed);
+        if (gmem->tally_index < thread->capacity)
+            add_tally(&thread->tallies[gmem->tally_index], sums);
     unlock_registry();
+    add_tally(gmem->home_tally, sums);
     sums[DW_RELEASES] += atomic_load(&gmem->untallied_releases);
 }

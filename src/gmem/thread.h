@@ -5,7 +5,7 @@
 
 #include "gmem/gmem.h"
 
-/* Each kind of transfer is followed by its bytes. */
+/* Each kind of transfer is followed by its bytes. One word costs one count, in place of two. */
 enum dw_counter {
     DW_GETS,
     DW_GET_BYTES,
@@ -13,6 +13,9 @@ enum dw_counter {
     DW_PUT_BYTES,
     DW_ACCUMULATES,
     DW_ACCUMULATE_BYTES,
+    DW_WORD_GETS,
+    DW_WORD_PUTS,
+    DW_WORD_ACCUMULATES,
     DW_ATOMICS,
     DW_OBTAINS,
     DW_RELEASES,
@@ -38,20 +41,28 @@ struct dw_thread {
     bool vacant;
 };
 
-/* Until a thread enrols, this points to a stand-in with no tallies. */
+/* Until a thread enrols, this points to a stand-in whose serial is 0. */
 extern DW_THREAD_LOCAL struct dw_thread *dw_self __attribute__((visibility("hidden")));
 
 /* Give the calling thread a tally for gmem. */
 int dw_thread_enrol_slowly(const struct dowel_gmem *gmem);
 
-DW_INLINE bool dw_thread_enrolled(const struct dowel_gmem *gmem)
+/* The calling thread's counters, or NULL if it has yet to enrol. */
+DW_INLINE struct dw_tally *dw_tally_of(const struct dowel_gmem *gmem)
 {
-    return gmem->tally_index < dw_self->capacity;
+    const struct dw_thread *const self = dw_self;
+
+    if (dw_likely(self == gmem->home)) {
+        if (!gmem->home_tally)
+            __builtin_unreachable();
+        return gmem->home_tally;
+    }
+    return gmem->tally_index < self->capacity ? &self->tallies[gmem->tally_index] : NULL;
 }
 
 DW_INLINE int dw_thread_enrol(const struct dowel_gmem *gmem)
 {
-    return dw_likely(dw_thread_enrolled(gmem)) ? 0 : dw_thread_enrol_slowly(gmem);
+    return dw_likely(dw_tally_of(gmem)) ? 0 : dw_thread_enrol_slowly(gmem);
 }
 
 DW_INLINE void dw_tally_add(struct dw_tally *tally, size_t counter, uint64_t amount)
@@ -62,21 +73,18 @@ DW_INLINE void dw_tally_add(struct dw_tally *tally, size_t counter, uint64_t amo
                           memory_order_relaxed);
 }
 
-/* The calling thread is enrolled. */
-DW_INLINE void dw_count(const struct dowel_gmem *gmem, enum dw_counter counter)
+DW_INLINE void dw_count(struct dw_tally *tally, enum dw_counter counter)
 {
-    dw_tally_add(&dw_self->tallies[gmem->tally_index], counter, 1);
+    dw_tally_add(tally, counter, 1);
 }
 
-DW_INLINE void dw_count_transfer(const struct dowel_gmem *gmem, enum dw_counter kind, uint64_t len)
+DW_INLINE void dw_count_transfer(struct dw_tally *tally, enum dw_counter kind, uint64_t len)
 {
-    struct dw_tally *const tally = &dw_self->tallies[gmem->tally_index];
-
     dw_tally_add(tally, kind, 1);
     dw_tally_add(tally, (size_t)kind + 1, len);
 }
 
-/* Set gmem->tally_index to one whose counts are zero in every thread. */
+/* Give gmem counts of zero in every thread, and make the caller its home. */
 int dw_tallies_open(struct dowel_gmem *gmem);
 void dw_tallies_close(const struct dowel_gmem *gmem);
 

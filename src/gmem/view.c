@@ -47,8 +47,8 @@ DW_INLINE void give_view(struct dowel_view *view)
     struct dw_thread *const self = dw_self;
 
     view->gmem = NULL;
-    /* A thread with no tallies may be the stand-in, which all such threads share. */
-    if (dw_likely(view->small && self->capacity && self->nspares < DW_SPARE_VIEWS))
+    /* Threads that could not enrol share one stand-in. */
+    if (dw_likely(view->small && self->serial && self->nspares < DW_SPARE_VIEWS))
         self->spares[self->nspares++] = view;
     else
         free(view);
@@ -131,7 +131,7 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
     const struct dw_part *first = dw_part_holding(gmem, offset, len);
     const struct dw_part *last = first;
 
-    if (dw_unlikely(!first || !out || !mode_known(mode) || !dw_thread_enrolled(gmem))) {
+    if (dw_unlikely(!first || !out || !mode_known(mode) || !dw_tally_of(gmem))) {
         const int err = check(gmem, offset, len, mode, out);
 
         if (err)
@@ -161,7 +161,7 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
     }
     if (copied && (mode & DOWEL_READONLY))
         copy_view(view, DW_GET);
-    dw_count(gmem, DW_OBTAINS);
+    dw_count(dw_tally_of(gmem), DW_OBTAINS);
     *out = view;
     return 0;
 }
@@ -209,6 +209,6 @@ int dowel_release(struct dowel_view *view)
     if (dw_unlikely(untallied))
         gmem->untallied_releases++;
     else
-        dw_count(gmem, DW_RELEASES);
+        dw_count(dw_tally_of(gmem), DW_RELEASES);
     return dw_report(__func__, err);
 }

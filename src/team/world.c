@@ -48,17 +48,22 @@ static int join(const struct dowel_init_opts *given, struct dowel_team **world)
     if (err)
         return err;
 
+    struct dw_boot boot;
+    struct dw_node node;
+
+    err = dw_boot_open(&boot, &opts);
+    if (err)
+        return err;
+
     struct dowel_team *const team = calloc(1, sizeof(*team));
 
-    if (!team)
-        return dw_fail_alloc("the team");
-    err = dw_boot_open(&team->boot, &opts);
-    if (!err)
-        err = dw_node_join(&team->node, &team->boot);
-    if (err) {
+    err = dw_node_join(&node, &boot, team ? 0 : dw_fail_alloc("the team"));
+    if (err || !team) {
         free(team);
         return err;
     }
+    team->boot = boot;
+    team->node = node;
     err = furnish(team);
     if (err) {
         leave(team, false);

@@ -30,8 +30,8 @@ DW_INLINE bool dw_latch_held(const struct dw_latch *latch)
 
 DW_INLINE bool dw_latch_try(const struct dw_node *node, struct dw_latch *latch)
 {
-    return !atomic_load_explicit(&latch->wanted, memory_order_relaxed) &&
-           dw_latch_grab(node, latch);
+    return dw_likely(!atomic_load_explicit(&latch->wanted, memory_order_relaxed)) &&
+           dw_likely(dw_latch_grab(node, latch));
 }
 
 /* 0 or -ECONNRESET. */

@@ -129,13 +129,14 @@ static int attach(void *ctx)
     return 0;
 }
 
-int dw_node_join(struct dw_node *node, struct dw_boot *boot)
+int dw_node_join(struct dw_node *node, struct dw_boot *boot, int err)
 {
     if (boot->size > DW_NODE_MAX_RANKS)
         return dw_fail(-ENOTSUP, "the job has %d ranks, and one machine takes at most %d",
                        boot->size, DW_NODE_MAX_RANKS);
 
-    int err = dw_fork_watch();
+    if (!err)
+        err = dw_fork_watch();
 
     *node = (struct dw_node){
         .rank = boot->rank,

@@ -64,8 +64,8 @@ struct dw_node {
     bool mismatched;
 };
 
-/* Collective. */
-int dw_node_join(struct dw_node *node, struct dw_boot *boot);
+/* Collective. err is this rank's result so far; if it is not 0, all ranks fail. */
+int dw_node_join(struct dw_node *node, struct dw_boot *boot, int err);
 
 /* From here on the others see this rank as dead. */
 void dw_node_leave(struct dw_node *node);

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/unix.h"
 #include "base/wait.h"
+#include "transport/shm/node.h"
 
 _Static_assert(sizeof(struct dw_card) <= DW_BOOT_MAX_BYTES, "a card must fit in one allgather");
 
@@ -99,10 +100,12 @@ static int check_cards(const struct tree *tree)
 
 static int swap_cards(struct tree *tree, struct dw_boot *boot, int err)
 {
+    /* Never read. It lets a rank that is out of memory take part, and tell the others. */
+    static struct dw_card discarded[DW_NODE_MAX_RANKS];
     struct dw_card card = {.protocol = DW_PROTOCOL, .rank = boot->rank, .size = boot->size};
 
     card.err = err ? err : write_card(tree, &card);
-    err = dw_boot_allgather(boot, &card, tree->cards, sizeof(card));
+    err = dw_boot_allgather(boot, &card, tree->cards ? tree->cards : discarded, sizeof(card));
     if (err)
         return err;
     return card.err ? card.err : check_cards(tree);
@@ -257,8 +260,8 @@ int dw_rendezvous(struct dw_boot *boot, int err, int *fds, size_t nfds, int (*at
 
     tree.fds = fds;
     tree.cards = calloc((size_t)boot->size, sizeof(*tree.cards));
-    if (!tree.cards)
-        return dw_fail_alloc("the list of ranks");
+    if (!tree.cards && !err)
+        err = dw_fail_alloc("the list of ranks");
     for (size_t i = 0; i < MAX_CALLERS; i++)
         tree.callers[i] = -1;
     for (int rank = FANOUT * boot->rank + 1; rank < boot->size && tree.nchildren < FANOUT; rank++)

@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# An installed prefix, moved elsewhere, serves pkg-config, CMake and its own programs.
+# Usage: install.sh SOURCE_DIR BUILD_DIR
+# shellcheck source=tests/support/common.sh
+. "$(dirname "$0")/../support/common.sh"
+source_dir=$1
+command -v pkg-config > /dev/null || skip "pkg-config is not installed"
+cd "$scratch"
+
+expect 0 cmake --install "$2" --prefix "$scratch/first"
+mv first moved
+prefix=$scratch/moved
+library=$(find "$prefix" -name libdowel.so)
+libdir=$(dirname "$library")
+
+runs() {
+    expect 0 "$prefix/bin/dowel" run -n 3 "$1"
+    shows '^rank . holds 6$' 3
+}
+
+echo "the README shows the example that is tested"
+# shellcheck disable=SC2016
+sed -n '/^```c$/,/^```$/p' "$source_dir/README.md" | sed '1d;$d' > hello.c
+expect 0 diff hello.c "$source_dir/examples/hello.c"
+
+echo "pkg-config"
+export PKG_CONFIG_PATH=$libdir/pkgconfig
+read -r -a flags < <(pkg-config --cflags --libs dowel)
+expect 0 cc hello.c "${flags[@]}" -o by_pkg_config
+runs ./by_pkg_config
+
+echo "CMake, shared and static"
+cat > CMakeLists.txt <<'END'
+cmake_minimum_required(VERSION 3.16)
+project(user C)
+find_package(dowel 0.1 REQUIRED)
+add_executable(shared hello.c)
+target_link_libraries(shared dowel::dowel)
+add_executable(static hello.c)
+target_link_libraries(static dowel::dowel_static)
+END
+expect 0 cmake -S . -B user -DCMAKE_PREFIX_PATH="$prefix"
+expect 0 cmake --build user
+runs user/shared
+runs user/static
+
+echo "the library needs only libc, and exports exactly what the headers declare"
+expect 0 readelf -d "$library"
+[ "$(grep NEEDED "$out" | grep -c -v -E 'lib(c|dl|pthread)\.so|ld-linux')" = 0 ] || fail "it needs more"
+nm -D --defined-only "$library" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort > exported
+grep -h -o '^DOWEL_API [^(]*' "$prefix"/include/dowel/*.h | grep -o 'dowel_[a-z0-9_]*$' | sort > declared
+expect 0 diff exported declared
+
+for plugin in "$libdir"/libdowel-*.so; do
+    [ -e "$plugin" ] || continue
+    expect 0 ldd "$plugin"
+    shows "libdowel.so.0 => $prefix/"
+done

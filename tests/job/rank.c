@@ -1,0 +1,75 @@
+/* A rank for the launcher tests, which checks that the job works or plays the part that it is
+ * given.
+ *
+ * Usage: rank [twice | crash | quit | launcher]
+ * With MPI it brings its own allgather, unless told to use the launcher.
+ */
+#include <dowel/dowel.h>
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef WITH_MPI
+#include <mpi.h>
+
+static int allgather(void *ctx, const void *mine, void *all, size_t len)
+{
+    (void)ctx;
+    return MPI_Allgather(mine, (int)len, MPI_BYTE, all, (int)len, MPI_BYTE, MPI_COMM_WORLD);
+}
+#endif
+
+static void check(int err)
+{
+    if (err) {
+        fprintf(stderr, "%s (%s)\n", dowel_last_error(), strerror(-err));
+        exit(3);
+    }
+}
+
+static void run_once(const struct dowel_init_opts *opts, const char *part)
+{
+    struct dowel_team *world;
+    struct dowel_gmem *gmem;
+    int64_t sum;
+
+    check(dowel_init(opts, &world));
+    check(dowel_gmem_create(world, 8, NULL, &gmem));
+
+    const int rank = dowel_team_rank(world);
+
+    if (rank == 1 && strcmp(part, "crash") == 0)
+        raise(SIGKILL);
+    if (rank == 1 && strcmp(part, "quit") == 0)
+        exit(0);
+    check(dowel_fetch_add(gmem, 0, rank + 1, NULL));
+    check(dowel_sync(gmem));
+    check(dowel_get(gmem, 0, &sum, 8));
+    printf("rank %d of %d: sum %d\n", rank, dowel_team_size(world), (int)sum);
+    fflush(stdout);
+    check(dowel_finalize(world));
+}
+
+int main(int argc, char **argv)
+{
+    const char *const part = argc > 1 ? argv[1] : "";
+    struct dowel_init_opts opts = {.size = sizeof(opts)};
+
+#ifdef WITH_MPI
+    MPI_Init(NULL, NULL);
+    if (strcmp(part, "launcher") != 0) {
+        opts.allgather = allgather;
+        MPI_Comm_rank(MPI_COMM_WORLD, &opts.rank);
+        MPI_Comm_size(MPI_COMM_WORLD, &opts.nranks);
+    }
+#endif
+    run_once(&opts, part);
+    if (strcmp(part, "twice") == 0)
+        run_once(&opts, part);
+#ifdef WITH_MPI
+    MPI_Finalize();
+#endif
+    return 0;
+}

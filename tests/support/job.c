@@ -1,0 +1,284 @@
+#include "job.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+
+enum { MAX_RANKS = 80, TIME_LIMIT_S = 120, POLL_US = 200 };
+
+struct dowel_team *world;
+int rank;
+int nranks;
+
+static struct board {
+    _Atomic bool flags[FLAGS];
+    _Atomic bool doomed[MAX_RANKS];
+    _Atomic bool somebody_died;
+    _Atomic int64_t died_at_ms;
+    _Atomic int arrivals;
+    char slots[MAX_RANKS][256];
+} * board;
+
+static int64_t now_ms(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+void *shared_alloc(size_t len)
+{
+    void *const memory = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    assert_ptr_not_equal(memory, MAP_FAILED);
+    return memory;
+}
+
+void rank_fail(const char *file, int line, const char *format, ...)
+{
+    char text[512];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    fprintf(stderr, "%s:%d: rank %d of %d: %s\n  last error: %s\n", file, line, rank, nranks, text,
+            dowel_last_error());
+    _exit(1);
+}
+
+static int meet(void)
+{
+    const int goal = (board->arrivals++ / nranks + 1) * nranks;
+
+    while (board->arrivals < goal) {
+        if (board->somebody_died && board->arrivals < goal)
+            return -ECONNRESET;
+        usleep(POLL_US);
+    }
+    return 0;
+}
+
+static int allgather(void *ctx, const void *mine, void *all, size_t len)
+{
+    (void)ctx;
+    EXPECT(len <= sizeof(board->slots[0]));
+    memcpy(board->slots[rank], mine, len);
+
+    const int err = meet();
+
+    for (int i = 0; !err && i < nranks; i++)
+        memcpy((char *)all + i * len, board->slots[i], len);
+    return err ? err : meet();
+}
+
+struct dowel_init_opts job_opts(void)
+{
+    return (struct dowel_init_opts){.size = sizeof(struct dowel_init_opts),
+                                    .allgather = allgather,
+                                    .rank = rank,
+                                    .nranks = nranks};
+}
+
+static void become_rank(int index, void (*body)(void))
+{
+    static const int caught_by_cmocka[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS};
+
+    for (size_t i = 0; i < COUNT(caught_by_cmocka); i++)
+        signal(caught_by_cmocka[i], SIG_DFL);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    alarm(TIME_LIMIT_S);
+    rank = index;
+    body();
+    if (world)
+        OK(dowel_finalize(world));
+    world = NULL;
+    exit(0);
+}
+
+/* Returns the number of ranks that did not end as intended. */
+static int reap(pid_t *pids, int count)
+{
+    int failures = 0;
+
+    for (int left = count; left > 0; left--) {
+        int status;
+        const pid_t pid = wait(&status);
+        int index = 0;
+
+        while (index < count - 1 && pids[index] != pid)
+            index++;
+        pids[index] = 0;
+        if (board->doomed[index] && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
+            board->somebody_died = true;
+        } else if (status && !failures++) {
+            print_error("rank %d ended with wait status %#x\n", index, status);
+            for (int i = 0; i < count; i++)
+                if (pids[i])
+                    kill(pids[i], SIGKILL);
+        }
+    }
+    return failures;
+}
+
+void run_processes(int count, void (*body)(void))
+{
+    pid_t pids[MAX_RANKS];
+
+    assert_in_range(count, 1, MAX_RANKS);
+    if (!board)
+        board = shared_alloc(sizeof(*board));
+    memset(board, 0, sizeof(*board));
+    nranks = count;
+    fflush(NULL);
+    for (int i = 0; i < count; i++) {
+        pids[i] = fork();
+        assert_true(pids[i] >= 0);
+        if (pids[i] == 0)
+            become_rank(i, body);
+    }
+    assert_int_equal(reap(pids, count), 0);
+}
+
+static void (*job_body)(void);
+
+static void join_and_run(void)
+{
+    const struct dowel_init_opts opts = job_opts();
+
+    OK(dowel_init(&opts, &world));
+    job_body();
+}
+
+void run_job(int count, void (*body)(void))
+{
+    job_body = body;
+    run_processes(count, join_and_run);
+}
+
+void raise_flag(int flag)
+{
+    board->flags[flag] = true;
+}
+
+bool flag_raised(int flag)
+{
+    return board->flags[flag];
+}
+
+void await_flag(int flag)
+{
+    while (!board->flags[flag])
+        usleep(POLL_US);
+}
+
+void die(void)
+{
+    board->doomed[rank] = true;
+    board->died_at_ms = now_ms();
+    kill(getpid(), SIGKILL);
+    for (;;)
+        pause();
+}
+
+void await_death(void)
+{
+    while (!board->somebody_died)
+        usleep(POLL_US);
+}
+
+void expect_prompt(void)
+{
+    EXPECT(board->died_at_ms != 0);
+    EXPECT(now_ms() - board->died_at_ms < 2000);
+}
+
+void finalize_bereaved(void)
+{
+    EXPECT_EQ(dowel_finalize(world), -ECONNRESET);
+    world = NULL;
+}
+
+struct dowel_gmem *create(size_t local_size)
+{
+    struct dowel_gmem *gmem = NULL;
+
+    OK(dowel_gmem_create(world, local_size, NULL, &gmem));
+    return gmem;
+}
+
+uint64_t total_of(const struct dowel_gmem *gmem)
+{
+    return dowel_gmem_offset(gmem, nranks);
+}
+
+struct dowel_view *obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsigned mode)
+{
+    struct dowel_view *view = NULL;
+
+    OK(dowel_obtain(gmem, offset, len, mode, &view));
+    return view;
+}
+
+int64_t read_word(struct dowel_gmem *gmem, uint64_t offset)
+{
+    int64_t word = -1;
+
+    OK(dowel_get(gmem, offset, &word, sizeof(word)));
+    return word;
+}
+
+void expect_filled(const void *bytes, size_t len, int value)
+{
+    const unsigned char *const first = bytes;
+
+    EXPECT(!len || (*first == (unsigned char)value && memcmp(first, first + 1, len - 1) == 0));
+}
+
+pthread_t start_thread(void *(*body)(void *), void *arg)
+{
+    pthread_t thread;
+
+    OK(pthread_create(&thread, NULL, body, arg));
+    return thread;
+}
+
+static long lock_waits(const struct dowel_gmem *gmem)
+{
+    static const char label[] = "waits for a lock: ";
+    char text[4096];
+
+    dowel_gmem_describe(gmem, text, sizeof(text));
+
+    const char *const found = strstr(text, label);
+
+    EXPECT(found);
+    return strtol(found + strlen(label), NULL, 10);
+}
+
+pthread_t start_waiter(const struct dowel_gmem *gmem, void *(*body)(void *), void *arg)
+{
+    const long before = lock_waits(gmem);
+    const pthread_t thread = start_thread(body, arg);
+
+    while (lock_waits(gmem) == before)
+        usleep(POLL_US);
+    return thread;
+}
+
+void join_thread(pthread_t thread)
+{
+    OK(pthread_join(thread, NULL));
+}
+
+uint64_t test_seed(void)
+{
+    const char *const text = getenv("DOWEL_TEST_SEED");
+    const uint64_t seed = text ? strtoull(text, NULL, 0) : 20261225;
+
+    print_message("DOWEL_TEST_SEED=%llu\n", (unsigned long long)seed);
+    return seed;
+}

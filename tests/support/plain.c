@@ -1,0 +1,61 @@
+#include "plain.h"
+
+#include "job.h"
+
+size_t plain_size(enum dowel_type type)
+{
+    if (type == DOWEL_INT32 || type == DOWEL_FLOAT)
+        return 4;
+    return type == DOWEL_COMPLEX_DOUBLE ? 16 : 8;
+}
+
+#define ADD_ONE(T, parts)                                                                 \
+    do {                                                                                  \
+        T sum[2] = {0};                                                                   \
+        T x[2] = {0};                                                                     \
+        T k[2] = {0};                                                                     \
+        memcpy(sum, dst, (parts) * sizeof(T));                                            \
+        memcpy(x, src, (parts) * sizeof(T));                                              \
+        if (scale)                                                                        \
+            memcpy(k, scale, (parts) * sizeof(T));                                        \
+        sum[0] += !scale ? x[0] : (parts) == 1 ? x[0] * k[0] : x[0] * k[0] - x[1] * k[1]; \
+        sum[1] += !scale ? x[1] : x[1] * k[0] + x[0] * k[1];                              \
+        memcpy(dst, sum, (parts) * sizeof(T));                                            \
+    } while (0)
+
+static void add_one(char *dst, const char *src, enum dowel_type type, const void *scale)
+{
+    const size_t parts = type >= DOWEL_COMPLEX_FLOAT ? 2 : 1;
+
+    if (type == DOWEL_INT32)
+        ADD_ONE(uint32_t, parts);
+    else if (type == DOWEL_INT64)
+        ADD_ONE(uint64_t, parts);
+    else if (type == DOWEL_FLOAT || type == DOWEL_COMPLEX_FLOAT)
+        ADD_ONE(float, parts);
+    else
+        ADD_ONE(double, parts);
+}
+
+void plain_add(void *dst, const void *src, size_t count, enum dowel_type type, const void *scale)
+{
+    const size_t size = plain_size(type);
+
+    for (size_t i = 0; i < count; i++)
+        add_one((char *)dst + i * size, (const char *)src + i * size, type, scale);
+}
+
+void plain_fill(void *dst, size_t count, enum dowel_type type, uint64_t *random)
+{
+    const bool single = type == DOWEL_FLOAT || type == DOWEL_COMPLEX_FLOAT;
+    const size_t step = single || type == DOWEL_INT32 ? 4 : 8;
+
+    for (size_t at = 0; at < count * plain_size(type); at += step) {
+        const uint64_t bits = random_next(random);
+        const double wide = (double)(int32_t)bits / 3e8;
+        const float narrow = (float)wide;
+        const void *const real = single ? (const void *)&narrow : &wide;
+
+        memcpy((char *)dst + at, type <= DOWEL_INT64 ? &bits : real, step);
+    }
+}

@@ -1,0 +1,15 @@
+/* The plain loops that the tuned code is held against. */
+#ifndef TESTS_PLAIN_H
+#define TESTS_PLAIN_H
+
+#include <dowel/base.h>
+
+size_t plain_size(enum dowel_type type);
+
+/* dst += src, or dst += *scale * src, one element at a time. */
+void plain_add(void *dst, const void *src, size_t count, enum dowel_type type, const void *scale);
+
+/* Any bits for integers; for the others, finite values whose sums and products must be rounded. */
+void plain_fill(void *dst, size_t count, enum dowel_type type, uint64_t *random);
+
+#endif
