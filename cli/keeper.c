@@ -170,6 +170,17 @@ static int start_rank(struct job *job, int rank)
     return status;
 }
 
+/* A key pressed while ranks are starting signals us, but not the ranks that are yet to come. */
+static int status_if_interrupted(void)
+{
+    sigset_t pending;
+
+    sigpending(&pending);
+    if (sigismember(&pending, SIGINT))
+        return 128 + SIGINT;
+    return sigismember(&pending, SIGQUIT) ? 128 + SIGQUIT : 0;
+}
+
 static bool prepare(struct job *job, struct launch *launch, int front)
 {
     sigset_t signals;
@@ -235,8 +246,11 @@ int keep_job(struct launch *launch, int front)
         say("cannot start: %s", strerror(errno));
         return EXIT_LAUNCHER;
     }
-    for (int rank = 0; !job.status && rank < launch->nranks; rank++)
+    for (int rank = 0; !job.status && rank < launch->nranks; rank++) {
         job.status = start_rank(&job, rank);
+        if (!job.status)
+            job.status = status_if_interrupted();
+    }
     /* The ranks stay in the front's process group, and so keep the terminal. We leave it, so as to
      * outlive a kill of that group. */
     setpgid(0, 0);

@@ -20,6 +20,7 @@ enum { NEXT_TASK = 0, WRONG_ELEMENTS = 8, COUNTER_BYTES = 16 };
 
 struct problem {
     int64_t order;
+    int64_t blocks;    /* Along one side. */
     int64_t first_row; /* This rank owns the rows from here to end_row. */
     int64_t end_row;
     struct dowel_gmem *a, *b, *c, *counters;
@@ -54,6 +55,7 @@ static void set_up(struct dowel_team *world, struct problem *p)
 {
     const int rank = dowel_team_rank(world);
 
+    p->blocks = p->order / BLOCK;
     p->first_row = p->order * rank / dowel_team_size(world);
     p->end_row = p->order * (rank + 1) / dowel_team_size(world);
 
@@ -106,7 +108,7 @@ static void run_task(const struct problem *p, int64_t row, int64_t column, int64
 /* Returns the number of tasks that this rank took. */
 static int64_t multiply(const struct problem *p)
 {
-    const int64_t blocks = p->order / BLOCK;
+    const int64_t blocks = p->blocks;
 
     for (int64_t taken = 0;; taken++) {
         int64_t task;

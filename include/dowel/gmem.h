@@ -31,8 +31,9 @@ DOWEL_API int dowel_gmem_create(struct dowel_team *team, size_t local_size,
 /**
  * Give every part a new size, and zero it. Collective; no thread may use the memory meanwhile.
  *
- * Pointers into the old parts end. A failure leaves sizes, contents and pointers as they were,
- * so a part that grows may need room for both sizes at once: resize to 0 first if that is tight.
+ * Pointers into the old parts end. Unless a rank dies, a failure leaves sizes, contents and
+ * pointers as they were. A part that grows may therefore need room for both sizes at once: resize
+ * to 0 first if that is tight.
  *
  * @retval -EBUSY   A view is open on some rank.
  * @retval -ENOMEM  As for dowel_gmem_create().

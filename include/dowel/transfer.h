@@ -110,6 +110,9 @@ DOWEL_API int dowel_accumulate_scattered(struct dowel_gmem *gmem, int rank,
 /**
  * Advance a non-blocking operation without waiting. Any thread may ask, any number of times.
  *
+ * It takes no place in line for a lock, so other threads' views may overtake it without end. Only
+ * dowel_wait() and a flush are sure to be served.
+ *
  * @retval 0            It is complete.
  * @retval -EAGAIN      Not yet.
  * @retval -EINVAL      gmem never issued this request.

@@ -16,7 +16,9 @@ DW_COLD void dw_publish(const char *operation);
 
 static inline int dw_negate_errno(int code)
 {
-    return code > 0 ? -code : -EIO;
+    const int err = -code;
+
+    return err < 0 ? err : -EIO;
 }
 
 /* Macros, so that compilers and analysers see that the result is not 0. */

@@ -59,9 +59,9 @@ void dw_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t ns)
     syscall(SYS_futex, word, FUTEX_WAIT, expected, &limit, NULL, 0);
 }
 
-void dw_futex_wake(_Atomic uint32_t *word)
+bool dw_futex_wake(_Atomic uint32_t *word)
 {
-    syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    return syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0) > 0;
 }
 
 void dw_sleep(uint64_t ns)

@@ -37,7 +37,9 @@ bool dw_spin(struct dw_spin *spin);
 
 /* Sleep while *word is expected, for at most ns. May end early. Works between processes. */
 void dw_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t ns);
-void dw_futex_wake(_Atomic uint32_t *word);
+
+/* Wakes all sleepers, and tells whether there were any. */
+bool dw_futex_wake(_Atomic uint32_t *word);
 
 /* May end early. */
 void dw_sleep(uint64_t ns);

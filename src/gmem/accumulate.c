@@ -25,20 +25,43 @@ struct adder {
     uint64_t spent;
 };
 
-/* Add a piece of at most one chunk, or one element that straddles two. */
+/* Guard the start of a piece, and shorten *len to that. Updates wait only for the elements that a
+ * view has, or views that come and go on different bytes could hold up a long piece for ever.
+ * -EAGAIN leaves *len at the elements that are in a view. */
+static int guard_start(struct adder *adder, const struct dw_part *part, uint64_t offset,
+                       uint64_t *len)
+{
+    const size_t size = dw_type_size(adder->type);
+    int err;
+
+    while ((err = dw_guard_try(adder->gmem, part, offset, *len, &adder->guard)) == -EAGAIN) {
+        const struct dw_range blocked = adder->guard.blocked;
+
+        *len = dw_round_down(blocked.lo - offset, size);
+        if (!*len) {
+            *len = dw_round_up(blocked.hi - offset, size);
+            break;
+        }
+    }
+    return err;
+}
+
+/* Add, or defer, the start of a piece, and shorten *piece to that. It is at most one chunk, or one
+ * element that straddles two. */
 static int add_piece(struct adder *adder, const struct dw_part *part, uint64_t offset,
-                     const char *src, uint64_t len)
+                     const char *src, uint64_t *piece)
 {
     struct dowel_gmem *const gmem = adder->gmem;
-    int err = -EAGAIN;
 
     dw_guard_drop(&adder->guard);
     adder->len = 0;
-    if (adder->request) {
-        err = dw_guard_try(gmem, part, offset, len, &adder->guard);
-        if (err == -EAGAIN && dw_pending_add(gmem, &adder->sum, offset, src, len, adder->request))
-            return 0;
-    }
+
+    int err = guard_start(adder, part, offset, piece);
+    const uint64_t len = *piece;
+
+    if (err == -EAGAIN && adder->request &&
+        dw_pending_add(gmem, &adder->sum, offset, src, len, adder->request))
+        return 0;
     if (err == -EAGAIN)
         err = dw_guard_take(gmem, part, offset, len, &adder->guard);
     if (err)
@@ -66,7 +89,7 @@ static int add_pieces(struct adder *adder, uint64_t offset, const char *src, uin
 
         piece = dw_min(len - done, dw_min(in_chunk, dw_part_left(part, at)));
         piece = dw_max(dw_round_down(piece, size), size);
-        err = add_piece(adder, part, at, src + done, piece);
+        err = add_piece(adder, part, at, src + done, &piece);
     }
     return err;
 }

@@ -30,7 +30,9 @@ DW_INLINE int64_t apply(void *address, struct change change)
                             : atomic_load_explicit(wide, memory_order_acquire);
     const uint64_t next = (uint64_t)change.value + (change.action == ADD ? (uint64_t)old : 0);
 
-    if (change.action == COMPARE_SWAP && old != change.expected)
+    /* Storing the old value again would erase a put that came in between, such as the one that
+     * sets the flag which the caller is polling. */
+    if ((change.action == COMPARE_SWAP && old != change.expected) || next == (uint64_t)old)
         return old;
     if (change.size == sizeof(int32_t))
         atomic_store_explicit(narrow, (int32_t)next, memory_order_release);

@@ -21,7 +21,7 @@ int dw_guard_try(const struct dowel_gmem *gmem, const struct dw_part *part, uint
     if (!err && !guard->whole_chunk) {
         const struct dw_claim turn = dw_claim_turn(gmem, part, offset, len);
 
-        err = dw_range_check_free(&turn);
+        err = dw_range_check_free(&turn, &guard->blocked);
     }
     if (err)
         dw_guard_drop(guard);

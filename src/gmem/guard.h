@@ -7,6 +7,7 @@
 struct dw_guard {
     struct dw_latch *stripes[2]; /* The second is for a complex number that straddles two chunks. */
     bool whole_chunk;            /* The part had no claims, so all of the chunk may be updated. */
+    struct dw_range blocked;     /* After -EAGAIN: the first bytes that a view has. */
 };
 
 /* The range is inside one part and at most two chunks. -EAGAIN if a view is in the way. */
@@ -20,10 +21,11 @@ int dw_guard_take(const struct dowel_gmem *gmem, const struct dw_part *part, uin
 /* Does nothing to a guard that is zeroed, or dropped already. */
 static inline void dw_guard_drop(struct dw_guard *guard)
 {
-    for (size_t i = 0; i < DW_COUNT(guard->stripes); i++)
+    for (size_t i = 0; i < DW_COUNT(guard->stripes); i++) {
         if (guard->stripes[i])
             dw_latch_drop(guard->stripes[i]);
-    *guard = (struct dw_guard){0};
+        guard->stripes[i] = NULL;
+    }
 }
 
 /* The uncontended case, for the chunk that holds offset: a latch to drop afterwards, or NULL. */

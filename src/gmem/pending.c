@@ -62,15 +62,25 @@ bool dw_pending_add(struct dowel_gmem *gmem, const struct dw_sum *sum, uint64_t 
     return true;
 }
 
+/* Why a blocked piece can never be applied, or else -EAGAIN. */
+static int diagnose(const struct dw_claim *turn, bool waiting)
+{
+    int err = dw_range_check_alive(turn);
+
+    if (!err && waiting)
+        err = dw_range_check_own(turn);
+    return err ? err : -EAGAIN;
+}
+
 /* Apply each piece of the requests from first to last that no view blocks. If some remain, gives
- * -EAGAIN and the turn that the oldest one needs. */
+ * -EAGAIN, and to a caller that means to wait, the turn that the oldest one needs. */
 static int advance(struct dowel_gmem *gmem, uint64_t first, uint64_t last, struct dw_claim *turn)
 {
     struct dw_pending *const pending = &gmem->pending;
     int result = 0;
 
     pthread_mutex_lock(&pending->lock);
-    for (struct dw_piece **link = &pending->head; *link && result != -ECONNRESET;) {
+    for (struct dw_piece **link = &pending->head; *link && (!result || result == -EAGAIN);) {
         struct dw_piece *const piece = *link;
 
         if (piece->request < first || piece->request > last) {
@@ -83,9 +93,11 @@ static int advance(struct dowel_gmem *gmem, uint64_t first, uint64_t last, struc
         const int err = dw_guard_try(gmem, part, piece->offset, piece->len, &guard);
 
         if (err) {
-            if (!result)
-                *turn = dw_claim_turn(gmem, part, piece->offset, piece->len);
-            result = err;
+            const struct dw_claim needed = dw_claim_turn(gmem, part, piece->offset, piece->len);
+
+            if (turn && !result)
+                *turn = needed;
+            result = err == -EAGAIN ? diagnose(&needed, turn) : err;
             link = &piece->next;
             continue;
         }
@@ -106,17 +118,18 @@ DW_NOINLINE static int complete(struct dowel_gmem *gmem, uint64_t first, uint64_
     if (!err)
         err = advance(gmem, first, last, &turn);
     while (err == -EAGAIN) {
-        const struct dw_claim held = turn;
-
-        err = dw_range_acquire(&held);
+        err = dw_range_acquire(&turn);
         if (err)
             break;
-        err = advance(gmem, first, last, &turn);
+        err = advance(gmem, first, last, NULL);
 
-        const int late = dw_range_release(&held);
+        const int late = dw_range_release(&turn);
 
         if (late)
             return late;
+        /* Only now: the turn would have passed for a view of this thread's. */
+        if (err == -EAGAIN)
+            err = advance(gmem, first, last, &turn);
     }
     return err;
 }
@@ -183,19 +196,14 @@ static int check_request(const struct dowel_gmem *gmem, struct dowel_request req
 
 int dowel_test(struct dowel_gmem *gmem, struct dowel_request request)
 {
-    struct dw_claim turn;
     int err = check_request(gmem, request);
 
     if (err || !request.id || none_pending(gmem))
         return dw_report(__func__, err);
     err = dw_thread_enrol(gmem);
     if (!err)
-        err = advance(gmem, request.id, request.id, &turn);
-    if (err != -EAGAIN)
-        return dw_report(__func__, err);
-    /* A caller that polls needs a way out too. */
-    err = dw_range_check_alive(&turn);
-    return err ? dw_report(__func__, err) : -EAGAIN;
+        err = advance(gmem, request.id, request.id, NULL);
+    return err == -EAGAIN ? err : dw_report(__func__, err);
 }
 
 int dowel_wait(struct dowel_gmem *gmem, struct dowel_request request)

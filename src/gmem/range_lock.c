@@ -230,15 +230,20 @@ static int find_own_view(struct visit *visit)
     return 0;
 }
 
-static int find_view(struct visit *visit)
+static int find_view(const struct visit *visit, struct dw_range *blocked)
 {
-    struct dw_table *const table = dw_part_table(visit->claim->first);
+    const struct dw_claim *const turn = visit->claim;
+    struct dw_table *const table = dw_part_table(turn->first);
+    const struct dw_entry *lowest = NULL;
 
     FOR_EACH_ENTRY (entry, visit, table)
-        if (entry->is_view && entry->state >= DW_OFFERED &&
-            overlaps(entry, visit->claim->lo, visit->claim->hi))
-            return -EAGAIN;
-    return 0;
+        if (entry->is_view && entry->state >= DW_OFFERED && overlaps(entry, turn->lo, turn->hi) &&
+            (!lowest || entry->lo < lowest->lo))
+            lowest = entry;
+    if (!lowest)
+        return 0;
+    *blocked = (struct dw_range){dw_max(lowest->lo, turn->lo), dw_min(lowest->hi, turn->hi)};
+    return -EAGAIN;
 }
 
 /* Its state can be trusted from here on, since a dead rank accepts nothing. */
@@ -251,15 +256,15 @@ static struct dw_entry *dead_in_the_way(const struct visit *visit, struct dw_tab
     return NULL;
 }
 
-/* A rank that died waiting has changed nothing, and is passed over. One that died holding may have
- * left the bytes half written, so its lock stands. */
+/* A rank that died waiting has changed nothing, and is passed over. So is one that died with a
+ * turn, whose stripe tells if it had begun. A view may be half written back, so its lock stands. */
 static int bury_the_dead(struct visit *visit)
 {
     const struct dw_part *part = NULL;
 
     for (struct dw_table *table; (table = next_table(visit, &part));) {
         for (struct dw_entry *entry; (entry = dead_in_the_way(visit, table));) {
-            if (entry->state == DW_HELD)
+            if (entry->is_view && entry->state == DW_HELD)
                 return dw_fail(-ECONNRESET,
                                "rank %d died holding the lock on %" PRIu64
                                " bytes at offset %" PRIu64,
@@ -400,9 +405,15 @@ int dw_range_release(const struct dw_claim *claim)
     return err;
 }
 
-int dw_range_check_free(const struct dw_claim *turn)
+int dw_range_check_free(const struct dw_claim *turn, struct dw_range *blocked)
 {
-    return inside_tables(turn, find_view);
+    struct visit visit = visit_for(turn);
+    int err = enter(&visit);
+
+    if (!err)
+        err = find_view(&visit, blocked);
+    leave(&visit);
+    return err;
 }
 
 int dw_range_check_own(const struct dw_claim *turn)

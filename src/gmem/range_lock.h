@@ -6,6 +6,11 @@
 
 #include "gmem/gmem.h"
 
+struct dw_range {
+    uint64_t lo;
+    uint64_t hi;
+};
+
 /* A thread's demand for a range that is not empty. */
 struct dw_claim {
     const struct dowel_gmem *gmem;
@@ -78,8 +83,8 @@ int dw_range_acquire(const struct dw_claim *claim);
 int dw_range_release(const struct dw_claim *claim);
 
 /* These three ask about a turn without taking it. Each gives 0 or, in order: */
-/* -EAGAIN if a view is in its way; */
-int dw_range_check_free(const struct dw_claim *turn);
+/* -EAGAIN if a view is in its way, with the lowest such view's share of the turn's range; */
+int dw_range_check_free(const struct dw_claim *turn, struct dw_range *blocked);
 /* -EDEADLK if a view of the calling thread's is; */
 int dw_range_check_own(const struct dw_claim *turn);
 /* -ECONNRESET if a dead rank's is. */

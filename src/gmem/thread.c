@@ -91,7 +91,7 @@ static int grow_tallies(struct dw_thread *thread)
 
     if (!tallies)
         return -ENOMEM;
-    if (thread->capacity)
+    if (thread->tallies)
         memcpy(tallies, thread->tallies, thread->capacity * sizeof(*tallies));
     free(thread->tallies);
     thread->tallies = tallies;

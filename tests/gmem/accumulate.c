@@ -1,4 +1,6 @@
 /* Accumulates and atomics. */
+#include <sched.h>
+
 #include "support/job.h"
 #include "support/plain.h"
 
@@ -184,6 +186,43 @@ JOB_TEST(operations_finish_while_the_owner_makes_no_call, 2)
     }
 }
 
+/* On one CPU the latch is held nearly whenever its waiter runs. */
+JOB_TEST(a_stream_of_accumulates_does_not_starve_an_atomic, 3)
+{
+    static const double terms[CHUNK / 8 - 1];
+    struct dowel_gmem *const gmem = create(CHUNK);
+    cpu_set_t cpus;
+
+    OK(sched_getaffinity(0, sizeof(cpus), &cpus));
+    for (int cpu = CPU_SETSIZE - 1; CPU_COUNT(&cpus) > 1; cpu--)
+        CPU_CLR(cpu, &cpus);
+    OK(sched_setaffinity(0, sizeof(cpus), &cpus));
+    while (rank && !flag_raised(0))
+        OK(dowel_accumulate(gmem, 8, terms, COUNT(terms), DOWEL_DOUBLE));
+    for (int i = 0; rank == 0 && i < 200; i++) {
+        usleep(100);
+        OK(dowel_fetch_add(gmem, 0, 1, NULL));
+    }
+    raise_flag(0);
+    EXPECT_EQ(read_word(gmem, 0), 200);
+}
+
+JOB_TEST(polling_with_an_atomic_does_not_erase_a_put, 2)
+{
+    struct dowel_gmem *const gmem = create(8);
+
+    for (int64_t round = 1; round <= 300; round++) {
+        OK(dowel_barrier(world));
+        if (rank == 1) {
+            usleep(1);
+            OK(dowel_put(gmem, 0, &round, 8));
+            OK(dowel_flush(gmem));
+        }
+        for (int64_t seen = 0; rank == 0 && seen != round;)
+            OK(dowel_fetch_add(gmem, 0, 0, &seen));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -195,6 +234,8 @@ int main(void)
         cmocka_unit_test(atomics_return_the_old_value_and_touch_only_their_bytes),
         cmocka_unit_test(a_shared_counter_gives_each_number_once),
         cmocka_unit_test(operations_finish_while_the_owner_makes_no_call),
+        cmocka_unit_test(a_stream_of_accumulates_does_not_starve_an_atomic),
+        cmocka_unit_test(polling_with_an_atomic_does_not_erase_a_put),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

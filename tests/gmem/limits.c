@@ -160,6 +160,8 @@ static void live_in_the_cgroup(void)
 static void more_than_the_cgroup_has_is_refused(void **state)
 {
     (void)state;
+    if (SANITIZED)
+        SKIP_BECAUSE("a sanitizer's shadow memory would count against the limit");
     if (!make_cgroup(300 * MIB))
         SKIP_BECAUSE("this user cannot create a memory cgroup");
     run_job(2, live_in_the_cgroup);

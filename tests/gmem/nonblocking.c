@@ -130,6 +130,31 @@ JOB_TEST(a_dead_holder_ends_test_wait_and_flush, 2)
     finalize_bereaved();
 }
 
+JOB_TEST(flush_finds_its_own_view_behind_another_threads, 2)
+{
+    const int64_t one = 1;
+    struct dowel_request later;
+
+    set_up();
+
+    struct dowel_view *second = rank ? NULL : obtain(gmem, 24, 8, DOWEL_READWRITE);
+
+    OK(dowel_barrier(world));
+    if (rank == 1)
+        OK(dowel_accumulate_at(gmem, 1, 8, &one, 1, DOWEL_INT64, NULL, &later));
+    OK(dowel_barrier(world));
+    if (rank == 1) {
+        second = obtain(gmem, 24, 8, DOWEL_READWRITE);
+        EXPECT_EQ(dowel_flush(gmem), -EDEADLK);
+    }
+    OK(dowel_release(second));
+    OK(dowel_barrier(world));
+    if (rank == 0)
+        OK(dowel_release(view));
+    OK(dowel_sync(gmem));
+    EXPECT(read_word(gmem, 8) == 11 && read_word(gmem, 24) == 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -139,6 +164,7 @@ int main(void)
         cmocka_unit_test(destroy_and_resize_report_the_view_and_do_not_wait_for_it),
         cmocka_unit_test(waiting_under_ones_own_later_view_is_an_error_that_loses_nothing),
         cmocka_unit_test(a_dead_holder_ends_test_wait_and_flush),
+        cmocka_unit_test(flush_finds_its_own_view_behind_another_threads),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -262,6 +262,32 @@ JOB_TEST(too_many_locks_give_an_error_and_all_come_back, 1)
     }
 }
 
+static void *add_to_four_words(void *unused)
+{
+    const int64_t ones[4] = {1, 1, 1, 1};
+
+    OK(dowel_accumulate(gmem, 0, ones, 4, DOWEL_INT64));
+    return unused;
+}
+
+/* There is never a moment when none of the four words is locked. */
+JOB_TEST(an_accumulate_gets_past_views_that_take_turns_on_different_bytes, 1)
+{
+    gmem = create(32);
+
+    struct dowel_view *low = obtain(gmem, 9, 1, DOWEL_READWRITE | DOWEL_DIRECT);
+    struct dowel_view *const high = obtain(gmem, 24, 8, DOWEL_READWRITE);
+    const pthread_t adder = start_waiter(gmem, add_to_four_words, NULL);
+
+    OK(dowel_release(low));
+    low = obtain(gmem, 9, 1, DOWEL_READWRITE | DOWEL_DIRECT);
+    OK(dowel_release(high));
+    join_thread(adder);
+    OK(dowel_release(low));
+    for (uint64_t at = 0; at < 32; at += 8)
+        EXPECT_EQ(read_word(gmem, at), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -275,6 +301,7 @@ int main(void)
         cmocka_unit_test(waiting_for_ones_own_view_is_an_error_that_changes_nothing),
         cmocka_unit_test(a_view_outlives_its_thread_and_any_thread_releases_it),
         cmocka_unit_test(too_many_locks_give_an_error_and_all_come_back),
+        cmocka_unit_test(an_accumulate_gets_past_views_that_take_turns_on_different_bytes),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

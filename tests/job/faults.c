@@ -68,7 +68,7 @@ JOB_TEST(a_rank_that_dies_waiting_is_passed_over, 2)
 static void die_on_signal(int number)
 {
     (void)number;
-    die();
+    die(); // NOLINT(bugprone-signal-handler): it calls only clock_gettime, getpid and kill
 }
 
 /* The source ends in a page that faults, so the death comes in the middle of the add. */

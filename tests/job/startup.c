@@ -1,5 +1,6 @@
 /* Joining a job, and failing to. */
 #include <dirent.h>
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -270,6 +271,14 @@ static void a_launcher_that_misbehaves_gives_an_error(void **state)
         run_processes(1, join_a_scripted_launcher);
 }
 
+PROCESS_TEST(segments_do_not_take_the_place_of_closed_standard_streams, 2)
+{
+    close(STDIN_FILENO);
+    close(STDOUT_FILENO);
+    OK(join(0));
+    EXPECT(fcntl(STDIN_FILENO, F_GETFD) < 0 && fcntl(STDOUT_FILENO, F_GETFD) < 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -283,6 +292,7 @@ int main(void)
         cmocka_unit_test(bad_options_are_refused),
         cmocka_unit_test(a_broken_launcher_environment_is_not_taken_for_running_alone),
         cmocka_unit_test(a_launcher_that_misbehaves_gives_an_error),
+        cmocka_unit_test(segments_do_not_take_the_place_of_closed_standard_streams),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -32,7 +32,7 @@ void writes_span_nodes(const Memory &memory)
     const int last = memory->n() - 1;
 
     memory->set_localsize(memory->me() == last ? total - 3 * last : 3);
-    EXPECT(memory->totalsize() == total && memory->offset(last) == 3U * last);
+    EXPECT(memory->totalsize() == total && memory->offset(last) == 3ULL * last);
     if (memory->me() == 0) {
         void *const data = memory->obtain_writeonly(0, total);
 

@@ -3,21 +3,37 @@
 #include "base/error.h"
 #include "base/wait.h"
 
-/* Dropping a latch wakes nobody, so sleepers look again after a time that grows. */
+/* Dropping a latch wakes nobody; the next rank to want it does. Failing that, sleepers look again
+ * after a time that grows. */
 #define FIRST_SLEEP (50 * DW_US)
 #define LONGEST_SLEEP (50 * DW_MS)
 
 enum { PATIENCE = 32, COURTESY = 16, BACKOFF = 4 };
+
+/* The values of latch->wanted. */
+enum { BY_NOBODY, BY_SPINNER, BY_SLEEPER };
 
 static uint32_t peek(const _Atomic uint32_t *word)
 {
     return atomic_load_explicit(word, memory_order_relaxed);
 }
 
-static void set_wanted(struct dw_latch *latch, uint32_t wanted)
+static bool change_wanted(struct dw_latch *latch, uint32_t from, uint32_t to)
 {
-    if (peek(&latch->wanted) != wanted)
-        atomic_store_explicit(&latch->wanted, wanted, memory_order_relaxed);
+    return peek(&latch->wanted) == from &&
+           atomic_compare_exchange_strong(&latch->wanted, &from, to);
+}
+
+/* Without this, a rank that retakes the latch from its own cache would starve the others. */
+static void let_waiters_go_first(struct dw_latch *latch)
+{
+    struct dw_spin spin = {.crowded = true};
+
+    if (change_wanted(latch, BY_SLEEPER, BY_SPINNER) && dw_futex_wake(&latch->wanted))
+        while (peek(&latch->wanted) == BY_SPINNER && dw_spin(&spin))
+            continue;
+    for (int turn = 0; turn < COURTESY && peek(&latch->wanted) && !peek(&latch->holder); turn++)
+        dw_pause();
 }
 
 int dw_latch_take_slowly(const struct dw_node *node, struct dw_latch *latch)
@@ -25,17 +41,14 @@ int dw_latch_take_slowly(const struct dw_node *node, struct dw_latch *latch)
     struct dw_spin spin = {0};
     uint64_t sleep = FIRST_SLEEP;
 
-    /* Without this, a rank that retakes the latch from its own cache would starve the others. */
-    for (int turn = 0; turn < COURTESY && peek(&latch->wanted) && !peek(&latch->holder); turn++)
-        dw_pause();
-
+    let_waiters_go_first(latch);
     for (uint32_t turn = 0;; turn++) {
         const uint32_t holder = peek(&latch->holder);
 
         if (!holder && dw_latch_grab(node, latch))
             break;
         if (turn >= PATIENCE)
-            set_wanted(latch, 1);
+            change_wanted(latch, BY_NOBODY, BY_SPINNER);
         /* Each look steals the cache line from the holder. */
         for (int i = 1; turn < PATIENCE && i < BACKOFF; i++)
             dw_pause();
@@ -45,9 +58,11 @@ int dw_latch_take_slowly(const struct dw_node *node, struct dw_latch *latch)
         if (!dw_node_alive(node, (int)holder - 1) && atomic_load(&latch->holder) == holder)
             return dw_fail(-ECONNRESET, "rank %u died while it was updating this memory",
                            holder - 1);
-        dw_sleep(sleep);
+        atomic_store(&latch->wanted, BY_SLEEPER);
+        if (dw_latch_held(latch))
+            dw_futex_wait(&latch->wanted, BY_SLEEPER, sleep);
         sleep = dw_min(sleep + sleep / 4, LONGEST_SLEEP);
     }
-    set_wanted(latch, 0);
+    change_wanted(latch, BY_SPINNER, BY_NOBODY);
     return 0;
 }

@@ -109,9 +109,31 @@ static int count_cpus(const struct dw_control *control)
     return count;
 }
 
+/* In place of a closed standard stream, a segment would be overwritten by printf(). */
+static int avoid_standard_streams(struct dw_node *node)
+{
+    for (size_t i = 0; i < node->nfds; i++) {
+        if (node->fds[i] > STDERR_FILENO)
+            continue;
+
+        const int moved = fcntl(node->fds[i], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+
+        if (moved < 0)
+            return dw_fail_errno("cannot keep a segment");
+        close(node->fds[i]);
+        node->fds[i] = moved;
+    }
+    return 0;
+}
+
 static int attach(void *ctx)
 {
     struct dw_node *const node = ctx;
+    const int err = avoid_standard_streams(node);
+
+    if (err)
+        return err;
+
     const struct flock lock = life_lock(node->rank);
     void *const base =
         mmap(NULL, control_bytes(node), PROT_READ | PROT_WRITE, MAP_SHARED, node->fds[0], 0);

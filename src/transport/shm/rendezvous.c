@@ -108,7 +108,7 @@ static int swap_cards(struct tree *tree, struct dw_boot *boot, int err)
     err = dw_boot_allgather(boot, &card, tree->cards ? tree->cards : discarded, sizeof(card));
     if (err)
         return err;
-    return card.err ? card.err : check_cards(tree);
+    return card.err || !tree->cards ? card.err : check_cards(tree);
 }
 
 static int ask_parent(struct tree *tree)
