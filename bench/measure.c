@@ -2,7 +2,9 @@
 
 #include <dowel/dowel.h>
 
+#include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -86,16 +88,85 @@ void bench_fail(void)
 
 void bind_to_cpu(int index)
 {
-    cpu_set_t allowed;
+    static cpu_set_t allowed;
+    cpu_set_t one;
 
-    if (sched_getaffinity(0, sizeof(allowed), &allowed))
+    if (!CPU_COUNT(&allowed) && sched_getaffinity(0, sizeof(allowed), &allowed))
         return;
     for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
         if (CPU_ISSET(cpu, &allowed) && index-- == 0) {
-            CPU_ZERO(&allowed);
-            CPU_SET(cpu, &allowed);
-            sched_setaffinity(0, sizeof(allowed), &allowed);
+            CPU_ZERO(&one);
+            CPU_SET(cpu, &one);
+            sched_setaffinity(0, sizeof(one), &one);
             return;
         }
     }
+}
+
+static struct {
+    pthread_t thread;
+    _Atomic enum { WAITING, RUNNING, STOPPING } state;
+    const struct contender *side;
+    uint64_t n;
+    unsigned round;
+} second;
+
+static void *serve_runs(void *unused)
+{
+    bind_to_cpu(1);
+    while (second.state != STOPPING) {
+        if (second.state == RUNNING) {
+            second.side->run(second.side->ctx, second.n, second.round);
+            second.state = WAITING;
+        }
+    }
+    return unused;
+}
+
+void start_second_thread(void)
+{
+    second.state = WAITING;
+    if (pthread_create(&second.thread, NULL, serve_runs, NULL))
+        exit(1);
+}
+
+void stop_second_thread(void)
+{
+    second.state = STOPPING;
+    pthread_join(second.thread, NULL);
+}
+
+void run_pair(void *ctx, uint64_t n, unsigned round)
+{
+    const struct pair *const pair = ctx;
+
+    second.side = &pair->sides[1];
+    second.n = n;
+    second.round = round;
+    second.state = RUNNING;
+    pair->sides[0].run(pair->sides[0].ctx, n, round);
+    while (second.state == RUNNING)
+        continue;
+}
+
+static int pin_nothing(void *ctx, void *addr, size_t len, unsigned access, void **handle)
+{
+    (void)ctx, (void)len, (void)access;
+    *handle = addr;
+    return 0;
+}
+
+static void unpin_nothing(void *ctx, void *handle)
+{
+    (void)ctx, (void)handle;
+}
+
+struct dowel_domain *idle_domain(void)
+{
+    const struct dowel_domain_ops ops = {
+        .size = sizeof(ops), .pin = pin_nothing, .unpin = unpin_nothing};
+    struct dowel_domain *domain;
+
+    must(dowel_domain_create(&ops, NULL, &domain));
+    return domain;
 }

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+struct dowel_domain;
+
 enum { ROUNDS = 31, MAX_CONTENDERS = 8 };
 
 struct contender {
@@ -30,6 +32,19 @@ double median(double *values, size_t count);
 /* Time the contenders in alternating rounds. The first is Dowel; for each of the others, print both
  * median times and the median of the rounds' ratios. */
 void compare(const struct row *row, const struct contender *contenders, size_t count);
+
+/* As a contender's run, but on this thread and on a second one at once. ctx is a struct pair. The
+ * second thread spins between runs, on the second CPU. */
+struct pair {
+    struct contender sides[2];
+};
+
+void run_pair(void *ctx, uint64_t n, unsigned round);
+void start_second_thread(void);
+void stop_second_thread(void);
+
+/* A domain that pins nothing, so that only the bookkeeping is timed. */
+struct dowel_domain *idle_domain(void);
 
 /* Print a figure that has no peer. limit is the most that is wanted, or 0. */
 void figure(const char *name, double value, const char *unit, double limit);

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/compiler.h"
+#include "base/fd.h"
 #include "base/parse.h"
-#include "base/unix.h"
 #include "boot/pmi_wire.h"
 
 struct client {

@@ -1,4 +1,4 @@
-# Defines dowel::dowel (shared) and dowel::dowel_static.
+# Defines dowel::dowel (shared), dowel::dowel_static and dowel::hooks.
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 include(${CMAKE_CURRENT_LIST_DIR}/dowelTargets.cmake)

@@ -1,15 +1,33 @@
 add_library(dowel_objects OBJECT
     base/error.c
     base/fork.c
+    base/helper.c
     base/load.c
     base/log.c
     base/opts.c
     base/room.c
+    base/thread_index.c
     base/unix.c
     base/version.c
     base/wait.c
     simd/portable.c
     simd/simd.c
+    domain/cost.c
+    domain/domain.c
+    domain/fabric.c
+    domain/key.c
+    domain/memlock.c
+    domain/uring.c
+    domain/verbs.c
+    cache/cache.c
+    cache/holds.c
+    cache/index.c
+    cache/lookup.c
+    cache/mappings.c
+    cache/miss.c
+    cache/reaper.c
+    cache/retire.c
+    cache/watch.c
     boot/boot.c
     boot/pmi.c
     boot/pmi_wire.c
@@ -47,6 +65,7 @@ set_target_properties(dowel_objects PROPERTIES
 target_include_directories(dowel_objects PRIVATE ${PROJECT_SOURCE_DIR}/include .)
 # A fused multiply-add rounds differently, and not every kernel has one.
 target_compile_options(dowel_objects PRIVATE -ffp-contract=off -falign-functions=64)
+target_compile_definitions(dowel_objects PRIVATE DOWEL_BUILDING)
 dowel_strict(dowel_objects)
 
 add_library(dowel SHARED $<TARGET_OBJECTS:dowel_objects>)
@@ -71,4 +90,14 @@ add_library(dowel_internal INTERFACE)
 target_include_directories(dowel_internal INTERFACE .)
 target_link_libraries(dowel_internal INTERFACE dowel_static Threads::Threads)
 
-install(TARGETS dowel dowel_static EXPORT dowelTargets)
+add_library(dowel-hooks SHARED hooks/hooks.c)
+add_library(dowel::hooks ALIAS dowel-hooks)
+set_target_properties(dowel-hooks PROPERTIES
+    C_VISIBILITY_PRESET hidden EXPORT_NAME hooks INSTALL_RPATH "")
+target_include_directories(dowel-hooks PRIVATE .)
+target_compile_options(dowel-hooks PRIVATE -fno-builtin)
+target_link_libraries(dowel-hooks PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(dowel-hooks PRIVATE LINKER:-z,nodelete LINKER:-z,now)
+dowel_strict(dowel-hooks)
+
+install(TARGETS dowel dowel_static dowel-hooks EXPORT dowelTargets)

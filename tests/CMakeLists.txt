@@ -6,10 +6,14 @@ if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
 endif()
 find_package(PkgConfig QUIET)
 
-add_library(test_support STATIC support/job.c support/plain.c)
-target_include_directories(test_support PUBLIC . ${CMOCKA_INCLUDE_DIR})
-target_link_libraries(test_support PUBLIC dowel_internal ${CMOCKA_LIBRARY})
-target_compile_options(test_support PUBLIC -ffp-contract=off)
+add_library(test_expect STATIC support/expect.c support/fake_domain.c support/plain.c)
+target_include_directories(test_expect PUBLIC .)
+target_link_libraries(test_expect PUBLIC dowel_internal)
+target_compile_options(test_expect PUBLIC -ffp-contract=off)
+
+add_library(test_support STATIC support/job.c)
+target_include_directories(test_support PUBLIC ${CMOCKA_INCLUDE_DIR})
+target_link_libraries(test_support PUBLIC test_expect ${CMOCKA_LIBRARY})
 
 function(dowel_test name)
     add_test(NAME ${name} COMMAND ${ARGN})
@@ -61,6 +65,8 @@ dowel_test(job.run ${here}/job/run.sh ${dowel} ${rank})
 if(TARGET matmul)
     dowel_test(example.matmul ${dowel} run -n 3 $<TARGET_FILE:matmul> 256)
 endif()
+
+include(cache/tests.cmake)
 
 # The rest load libraries that no sanitizer has instrumented, or link programs without one.
 if(DOWEL_SANITIZE)

@@ -3,6 +3,8 @@
 #define DOWEL_DOWEL_H
 
 #include <dowel/base.h>
+#include <dowel/cache.h>
+#include <dowel/domain.h>
 #include <dowel/gmem.h>
 #include <dowel/team.h>
 #include <dowel/transfer.h>

@@ -2,6 +2,7 @@
 #ifndef DW_BASE_COMPILER_H
 #define DW_BASE_COMPILER_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #define dw_likely(x) __builtin_expect(!!(x), 1)
@@ -16,6 +17,9 @@
 #define DW_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
 #define DW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+#define DW_CONTAINER(pointer, type, member) \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 #define DW_LINE ((uint64_t)64)
 #define DW_KIB ((uint64_t)1 << 10)

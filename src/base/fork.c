@@ -5,22 +5,24 @@
 #include "base/error.h"
 
 uint32_t dw_fork_depth;
-static int watch_error;
 
-static void in_child(void)
+/* Two threads that race here register twice, which does no harm. */
+int dw_fork_reset(_Atomic bool *registered, void (*reset)(void))
+{
+    if (!*registered && pthread_atfork(NULL, NULL, reset))
+        return dw_fail_alloc("a fork handler");
+    *registered = true;
+    return 0;
+}
+
+static void count_fork(void)
 {
     dw_fork_depth++;
 }
 
-static void watch(void)
-{
-    watch_error = pthread_atfork(NULL, NULL, in_child);
-}
-
 int dw_fork_watch(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static _Atomic bool registered;
 
-    pthread_once(&once, watch);
-    return watch_error ? dw_fail_alloc("a fork handler") : 0;
+    return dw_fork_reset(&registered, count_fork);
 }

@@ -1,25 +1,44 @@
 #include "base/log.h"
 
-#include <pthread.h>
+#include <sched.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
-/* Guards the pair below. Never held during the callback. */
-static pthread_mutex_t sink_lock = PTHREAD_MUTEX_INITIALIZER;
-static dowel_log_fn *sink;
-static void *sink_ctx;
+/* A sequence lock, odd while the pair changes. A mutex could be left held in a forked child. */
+static _Atomic uint32_t sink_version;
+static dowel_log_fn *_Atomic sink;
+static void *_Atomic sink_ctx;
+
+/* Only in a child forked in the middle of a change does the version stay odd. */
+enum { MOST_TRIES = 100000 };
 
 static const char *const level_names[] = {"off", "error", "info"};
 
 void dowel_set_log(dowel_log_fn *fn, void *ctx)
 {
-    pthread_mutex_lock(&sink_lock);
+    for (int try = 0; try < MOST_TRIES && atomic_fetch_or(&sink_version, 1) & 1; try++)
+        sched_yield();
     sink = fn;
     sink_ctx = ctx;
-    pthread_mutex_unlock(&sink_lock);
+    sink_version++;
+}
+
+static dowel_log_fn *read_sink(void **ctx)
+{
+    for (int try = 0; try < MOST_TRIES; try++) {
+        const uint32_t version = sink_version;
+        dowel_log_fn *const fn = sink;
+
+        *ctx = sink_ctx;
+        if (version % 2 == 0 && version == sink_version)
+            return fn;
+        sched_yield();
+    }
+    return NULL;
 }
 
 int dw_log_threshold(void)
@@ -39,10 +58,8 @@ void dw_log(enum dowel_log_level level, const char *format, ...)
     char text[1024];
     va_list args;
 
-    pthread_mutex_lock(&sink_lock);
-    dowel_log_fn *const fn = sink;
-    void *const ctx = sink_ctx;
-    pthread_mutex_unlock(&sink_lock);
+    void *ctx;
+    dowel_log_fn *const fn = read_sink(&ctx);
 
     if (!fn && (int)level > dw_log_threshold())
         return;

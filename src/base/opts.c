@@ -34,3 +34,18 @@ int dw_opts_copy(void *out, size_t size, const void *given)
     memcpy(out, given, dw_min(size, claimed));
     return 0;
 }
+
+int dw_opts_fill(void *out, const void *ours, size_t size)
+{
+    size_t claimed;
+
+    if (!out)
+        return dw_fail_null("the struct to fill");
+    memcpy(&claimed, out, sizeof(claimed));
+    if (!claimed || claimed % sizeof(claimed) != 0 || claimed > LARGEST)
+        return dw_fail(-EINVAL, "the struct's size is %zu; set it to its sizeof", claimed);
+    memset(out, 0, claimed);
+    memcpy(out, ours, dw_min(size, claimed));
+    memcpy(out, &claimed, sizeof(claimed));
+    return 0;
+}

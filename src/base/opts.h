@@ -7,4 +7,7 @@
  * caller lacks become zero; fields that the library lacks must be zero. */
 int dw_opts_copy(void *out, size_t size, const void *given);
 
+/* The reverse, for a struct that the caller wants filled: writes no more than out has room for. */
+int dw_opts_fill(void *out, const void *ours, size_t size);
+
 #endif

@@ -54,13 +54,6 @@ static int retry_or_fail(const char *action, uint64_t deadline)
     return 0;
 }
 
-void dw_close(int *fd)
-{
-    if (*fd >= 0)
-        close(*fd);
-    *fd = -1;
-}
-
 int dw_unix_listen(uint64_t name, int *fd)
 {
     struct sockaddr_un address;

@@ -22,7 +22,4 @@ int dw_unix_send(int fd, const void *data, size_t len, const int *fds, size_t nf
 /* Takes one message of exactly len bytes and nfds descriptors; any other gives -EPROTO. */
 int dw_unix_receive(int fd, void *data, size_t len, int *fds, size_t nfds, uint64_t deadline);
 
-/* Close *fd unless it is -1, and set it to -1. */
-void dw_close(int *fd);
-
 #endif

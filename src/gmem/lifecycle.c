@@ -12,7 +12,7 @@
 
 static struct dowel_gmem *gmem_of(struct dw_tenant *tenant)
 {
-    return (void *)((char *)tenant - offsetof(struct dowel_gmem, tenant));
+    return DW_CONTAINER(tenant, struct dowel_gmem, tenant);
 }
 
 static int check_idle(struct dw_tenant *tenant)

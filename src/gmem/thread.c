@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/alloc.h"
 #include "base/error.h"
 
 static struct dw_thread stranger;
@@ -54,15 +55,6 @@ static void set_up(void)
         setup_error = pthread_atfork(lock_registry, unlock_registry, in_forked_child);
 }
 
-/* Whole cache lines, so that no two threads write to one. */
-static void *alloc_lines(size_t len)
-{
-    const size_t rounded = dw_round_up(len, DW_LINE);
-    void *const memory = aligned_alloc(DW_LINE, rounded);
-
-    return memory ? memset(memory, 0, rounded) : NULL;
-}
-
 static int adopt_state(void)
 {
     struct dw_thread *thread = registry.threads;
@@ -70,7 +62,7 @@ static int adopt_state(void)
     while (thread && !thread->vacant)
         thread = thread->next;
     if (!thread) {
-        thread = alloc_lines(sizeof(*thread));
+        thread = dw_alloc_lines(sizeof(*thread));
         if (!thread)
             return -ENOMEM;
         thread->next = registry.threads;
@@ -87,7 +79,7 @@ static int adopt_state(void)
 static int grow_tallies(struct dw_thread *thread)
 {
     const size_t capacity = 2 * registry.issued + 8;
-    struct dw_tally *const tallies = alloc_lines(capacity * sizeof(*tallies));
+    struct dw_tally *const tallies = dw_alloc_lines(capacity * sizeof(*tallies));
 
     if (!tallies)
         return -ENOMEM;
@@ -145,7 +137,7 @@ int dw_tallies_open(struct dowel_gmem *gmem)
     if (!err && dw_self == &stranger)
         err = adopt_state();
     if (!err)
-        gmem->home_tally = alloc_lines(sizeof(*gmem->home_tally));
+        gmem->home_tally = dw_alloc_lines(sizeof(*gmem->home_tally));
     if (!err)
         err = gmem->home_tally ? issue_index(&gmem->tally_index) : -ENOMEM;
     unlock_registry();

@@ -1,11 +1,6 @@
 /* What the library asks of malloc and of the kernel. The linker routes its allocations through
  * here.
  */
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-
 #include "support/job.h"
 
 static _Thread_local long allocations;
@@ -63,17 +58,9 @@ JOB_TEST(small_operations_allocate_nothing, 2)
 static void run_with_only_exit_allowed(void)
 {
     struct dowel_gmem *const gmem = create(64 * KIB);
-    struct sock_filter only_exit[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-    };
-    const struct sock_fprog program = {COUNT(only_exit), only_exit};
 
     OK(dowel_barrier(world));
-    OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+    allow_only_exit();
     use_each_small_operation(gmem);
     _exit(0);
 }

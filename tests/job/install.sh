@@ -52,7 +52,7 @@ grep -h -o '^DOWEL_API [^(]*' "$prefix"/include/dowel/*.h | grep -o 'dowel_[a-z0
 expect 0 diff exported declared
 
 for plugin in "$libdir"/libdowel-*.so; do
-    [ -e "$plugin" ] || continue
+    [ "${plugin##*/}" != libdowel-hooks.so ] || continue
     expect 0 ldd "$plugin"
     shows "libdowel.so.0 => $prefix/"
 done

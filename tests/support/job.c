@@ -9,8 +9,6 @@
 enum { MAX_RANKS = 80, TIME_LIMIT_S = 120, POLL_US = 200 };
 
 struct dowel_team *world;
-int rank;
-int nranks;
 
 static struct board {
     _Atomic bool flags[FLAGS];
@@ -35,19 +33,6 @@ void *shared_alloc(size_t len)
 
     assert_ptr_not_equal(memory, MAP_FAILED);
     return memory;
-}
-
-void rank_fail(const char *file, int line, const char *format, ...)
-{
-    char text[512];
-    va_list args;
-
-    va_start(args, format);
-    vsnprintf(text, sizeof(text), format, args);
-    va_end(args);
-    fprintf(stderr, "%s:%d: rank %d of %d: %s\n  last error: %s\n", file, line, rank, nranks, text,
-            dowel_last_error());
-    _exit(1);
 }
 
 static int meet(void)
@@ -231,21 +216,6 @@ int64_t read_word(struct dowel_gmem *gmem, uint64_t offset)
     return word;
 }
 
-void expect_filled(const void *bytes, size_t len, int value)
-{
-    const unsigned char *const first = bytes;
-
-    EXPECT(!len || (*first == (unsigned char)value && memcmp(first, first + 1, len - 1) == 0));
-}
-
-pthread_t start_thread(void *(*body)(void *), void *arg)
-{
-    pthread_t thread;
-
-    OK(pthread_create(&thread, NULL, body, arg));
-    return thread;
-}
-
 static long lock_waits(const struct dowel_gmem *gmem)
 {
     static const char label[] = "waits for a lock: ";
@@ -267,18 +237,4 @@ pthread_t start_waiter(const struct dowel_gmem *gmem, void *(*body)(void *), voi
     while (lock_waits(gmem) == before)
         usleep(POLL_US);
     return thread;
-}
-
-void join_thread(pthread_t thread)
-{
-    OK(pthread_join(thread, NULL));
-}
-
-uint64_t test_seed(void)
-{
-    const char *const text = getenv("DOWEL_TEST_SEED");
-    const uint64_t seed = text ? strtoull(text, NULL, 0) : 20261225;
-
-    print_message("DOWEL_TEST_SEED=%llu\n", (unsigned long long)seed);
-    return seed;
 }

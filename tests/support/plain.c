@@ -1,6 +1,6 @@
 #include "plain.h"
 
-#include "job.h"
+#include "expect.h"
 
 size_t plain_size(enum dowel_type type)
 {

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/fork.h"
-#include "base/unix.h"
 #include "base/wait.h"
 #include "transport/shm/rendezvous.h"
 
@@ -109,30 +109,13 @@ static int count_cpus(const struct dw_control *control)
     return count;
 }
 
-/* In place of a closed standard stream, a segment would be overwritten by printf(). */
-static int avoid_standard_streams(struct dw_node *node)
-{
-    for (size_t i = 0; i < node->nfds; i++) {
-        if (node->fds[i] > STDERR_FILENO)
-            continue;
-
-        const int moved = fcntl(node->fds[i], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-
-        if (moved < 0)
-            return dw_fail_errno("cannot keep a segment");
-        close(node->fds[i]);
-        node->fds[i] = moved;
-    }
-    return 0;
-}
-
 static int attach(void *ctx)
 {
     struct dw_node *const node = ctx;
-    const int err = avoid_standard_streams(node);
 
-    if (err)
-        return err;
+    for (size_t i = 0; i < node->nfds; i++)
+        if (!dw_fd_lift(&node->fds[i]))
+            return dw_fail_errno("cannot keep a segment");
 
     const struct flock lock = life_lock(node->rank);
     void *const base =

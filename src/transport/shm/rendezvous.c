@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/unix.h"
 #include "base/wait.h"
 #include "transport/shm/node.h"

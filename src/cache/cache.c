@@ -1,0 +1,243 @@
+/* A cache's beginning and end, and what it says of itself. */
+#include "cache/cache.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "base/fork.h"
+#include "base/log.h"
+#include "base/opts.h"
+#include "cache/reaper.h"
+#include "cache/retire.h"
+#include "cache/watch.h"
+#include "domain/memlock.h"
+
+static const char *const mode_names[] = {"hooked", "probing", "stable-only", "off"};
+
+/* For caches that do not watch. */
+static struct dw_signals silence;
+
+int dw_cache_check(const struct dowel_cache *cache)
+{
+    if (!cache)
+        return dw_fail_null("cache");
+    if (cache->fork_depth != dw_fork_depth)
+        return dw_fail(-EPERM,
+                       "this cache's pins are the parent's; a forked child creates its own");
+    return 0;
+}
+
+int dw_cache_check_range(const struct dowel_cache *cache, const void *addr, size_t len)
+{
+    const int err = dw_cache_check(cache);
+
+    if (err)
+        return err;
+    if (!len)
+        return dw_fail(-EINVAL, "the range at %p has a length of 0", addr);
+    if (len > UINTPTR_MAX - (uintptr_t)addr)
+        return dw_fail(-ERANGE, "%zu bytes at %p wrap around the address space", len, addr);
+    return 0;
+}
+
+/* Settle for this mode, if the cache has not already settled for less. */
+static void lower_mode(struct dowel_cache *cache, uint64_t mode, const char *why,
+                       const char *detail)
+{
+    if (mode <= cache->mode)
+        return;
+    cache->mode = (enum dowel_cache_mode)mode;
+    snprintf(cache->why, sizeof(cache->why), "%s%s", why, detail);
+}
+
+static int read_mode(struct dowel_cache *cache, uint64_t asked)
+{
+    const char *const variable = getenv("DOWEL_CACHE");
+
+    if (asked > DOWEL_CACHE_OFF)
+        return dw_fail(-EINVAL, "the mode %" PRIu64 " is not an enum dowel_cache_mode", asked);
+    lower_mode(cache, asked, "the options ask for ", mode_names[asked]);
+    if (cache->domain->ops.flags & DOWEL_DOMAIN_DEVICE)
+        lower_mode(cache, DOWEL_CACHE_STABLE_ONLY, "a device's memory cannot be watched", "");
+    if (!variable || !*variable)
+        return 0;
+    for (size_t mode = 0; mode < DW_COUNT(mode_names); mode++) {
+        if (strcasecmp(variable, mode_names[mode]) == 0) {
+            lower_mode(cache, mode, "DOWEL_CACHE is ", variable);
+            return 0;
+        }
+    }
+    return dw_fail(-EINVAL, "DOWEL_CACHE is \"%s\"; use hooked, probing, stable-only or off",
+                   variable);
+}
+
+/* From dw_reaper_add() on, the cache is shared. */
+static void start_watching(struct dowel_cache *cache)
+{
+    struct dw_hooks *hooks = NULL;
+    int err = dw_watch_start(&hooks, &cache->signals);
+    const char *const bypassed = !hooks            ? NULL
+                                 : hooks->bypassed ? hooks->bypassed()
+                                                   : "malloc, yet";
+
+    if (!hooks)
+        lower_mode(cache, DOWEL_CACHE_PROBING, "libdowel-hooks is not loaded", "");
+    else if (bypassed)
+        lower_mode(cache, DOWEL_CACHE_PROBING, "libdowel-hooks is not the first to define ",
+                   bypassed);
+    if (!err) {
+        cache->hooks = cache->mode == DOWEL_CACHE_HOOKED ? hooks : NULL;
+        cache->events_seen = dw_watch_count();
+        cache->resets_seen = cache->signals->resets;
+        err = dw_reaper_add(cache);
+    }
+    if (err) {
+        cache->hooks = NULL;
+        lower_mode(cache, DOWEL_CACHE_STABLE_ONLY, dowel_last_error(), "");
+    }
+}
+
+static void free_cache(struct dowel_cache *cache)
+{
+    for (size_t i = 0; i < cache->nslabs; i++)
+        free(cache->slabs[i]);
+    free(cache->slabs);
+    dw_index_destroy(&cache->index);
+    dw_lanes_destroy(&cache->lanes);
+    free(cache);
+}
+
+static int set_up(struct dowel_cache *cache, const struct dowel_cache_opts *opts)
+{
+    const struct dowel_domain_ops *const ops = &cache->domain->ops;
+    const bool device = ops->flags & DOWEL_DOMAIN_DEVICE;
+    /* A device domain answers for all that it pins. */
+    const size_t granule =
+        device ? ops->alignment : dw_min(ops->alignment, (size_t)sysconf(_SC_PAGESIZE));
+
+    cache->signals = &silence;
+    cache->trusted_epoch = UINT64_MAX;
+    cache->fork_depth = dw_fork_depth;
+    cache->stats.max_bytes = opts->max_bytes ? opts->max_bytes
+                             : device        ? SIZE_MAX
+                                             : dw_memlock_limit();
+    cache->stats.max_regions = dw_min(opts->max_regions ? opts->max_regions : INT32_MAX,
+                                      dw_min(ops->max_regions, INT32_MAX));
+    pthread_mutex_init(&cache->lock, NULL);
+    pthread_cond_init(&cache->unpinned, NULL);
+    dw_list_init(&cache->doomed);
+    dw_list_init(&cache->unpinning);
+    dw_list_init(&cache->unused);
+
+    int err = read_mode(cache, opts->mode);
+
+    if (!err)
+        err = dw_index_init(&cache->index, granule);
+    if (!err)
+        err = dw_lanes_init(&cache->lanes);
+    if (!err && !device)
+        err = dw_mappings_init();
+    return err;
+}
+
+static int create(struct dowel_domain *domain, const struct dowel_cache_opts *given,
+                  struct dowel_cache **created)
+{
+    struct dowel_cache_opts opts;
+    int err = domain && created ? dw_opts_copy(&opts, sizeof(opts), given)
+                                : dw_fail_null(domain ? "cache" : "domain");
+
+    if (err)
+        return err;
+
+    struct dowel_cache *const cache = dw_alloc_lines(sizeof(*cache));
+
+    if (!cache)
+        return dw_fail_alloc("a cache");
+    cache->domain = domain;
+    err = set_up(cache, &opts);
+    if (err) {
+        free_cache(cache);
+        return err;
+    }
+    if (dw_cache_watches(cache))
+        start_watching(cache);
+    domain->users++;
+    dw_log(DOWEL_LOG_INFO, "a cache on \"%s\" is %s%s%s", domain->name, mode_names[cache->mode],
+           *cache->why ? ": " : "", cache->why);
+    *created = cache;
+    return 0;
+}
+
+int dowel_cache_create(struct dowel_domain *domain, const struct dowel_cache_opts *opts,
+                       struct dowel_cache **cache)
+{
+    return dw_report(__func__, create(domain, opts, cache));
+}
+
+static int unpin_everything(struct dowel_cache *cache)
+{
+    size_t busy = 0;
+
+    pthread_mutex_lock(&cache->lock);
+    for (size_t id = 0; id < cache->nslabs * DW_SLAB_ENTRIES; id++)
+        busy += dw_holds_on(&cache->lanes, dw_cache_entry(cache, id)) > 0;
+    if (!busy)
+        dw_cache_forget(cache, 0, UINTPTR_MAX);
+    pthread_mutex_unlock(&cache->lock);
+    return busy ? dw_fail(-EBUSY, "regions are still in use (%zu); release them first", busy) : 0;
+}
+
+int dowel_cache_destroy(struct dowel_cache *cache)
+{
+    if (!cache)
+        return dw_report(__func__, dw_fail_null("cache"));
+
+    struct dowel_domain *const domain = cache->domain;
+    const bool inherited = cache->fork_depth != dw_fork_depth;
+
+    if (!inherited) {
+        const int err = unpin_everything(cache);
+
+        if (err)
+            return dw_report(__func__, err);
+        if (dw_cache_watches(cache))
+            dw_reaper_remove(cache);
+    }
+    /* If another thread was changing it at the fork, its pointers may be wrong: leave the memory.
+     */
+    if (pthread_mutex_trylock(&cache->lock) == 0) {
+        pthread_mutex_unlock(&cache->lock);
+        free_cache(cache);
+    }
+    domain->users--;
+    return 0;
+}
+
+int dowel_cache_query(struct dowel_cache *cache, struct dowel_cache_stats *stats)
+{
+    const int err = dw_cache_check(cache);
+
+    if (err)
+        return dw_report(__func__, err);
+    pthread_mutex_lock(&cache->lock);
+
+    struct dowel_cache_stats ours = cache->stats;
+
+    ours.hits += dw_lanes_hits(&cache->lanes);
+    pthread_mutex_unlock(&cache->lock);
+    return dw_report(__func__, dw_opts_fill(stats, &ours, sizeof(ours)));
+}
+
+int dowel_cache_get_mode(const struct dowel_cache *cache, const char **why)
+{
+    if (!cache)
+        return dw_report(__func__, dw_fail_null("cache"));
+    if (why)
+        *why = cache->why;
+    return (int)cache->mode;
+}

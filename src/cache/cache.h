@@ -1,0 +1,69 @@
+#ifndef DW_CACHE_CACHE_H
+#define DW_CACHE_CACHE_H
+
+#include <pthread.h>
+
+#include "cache/holds.h"
+#include "cache/index.h"
+#include "cache/signals.h"
+
+enum { DW_SLAB_ENTRIES = 64, DW_CALL_FLAGS = DW_RIGHTS | DOWEL_STABLE };
+
+/* Ranges end below this, which leaves room to round them. */
+#define DW_ADDRESS_END ((uintptr_t)1 << 62)
+
+struct dowel_cache {
+    /* Read by every hit. */
+    struct dw_signals *signals;
+    /* Watched entries are right while the epoch is this. It never is, unless the cache is hooked.
+     */
+    _Atomic uint64_t trusted_epoch;
+    struct dw_lanes lanes;
+    struct dw_index index;
+
+    /* Fixed at creation. */
+    alignas(DW_LINE) struct dowel_domain *domain;
+    struct dw_hooks *hooks; /* NULL unless the cache is hooked. */
+    enum dowel_cache_mode mode;
+    uint32_t fork_depth;
+
+    /* How much of the watcher's log, and how many resets, have been applied. Written under the
+     * lock.
+     */
+    _Atomic uint64_t events_seen;
+    _Atomic uint64_t resets_seen;
+    _Atomic uint64_t unpins; /* How many have finished. */
+    _Atomic bool unpins_due; /* Whether `doomed` has entries. */
+
+    /* Guards the rest, the index and the entries. Never held in a callback or a wait for the
+     * watcher. */
+    alignas(DW_LINE) pthread_mutex_t lock;
+    pthread_cond_t unpinned;
+    struct dw_link doomed;    /* Idle and out of the index: the next caller unpins them. */
+    struct dw_link unpinning; /* Inside the callback. */
+    struct dw_link unused;
+    struct dw_cached **slabs;
+    size_t nslabs;
+    struct dowel_cache_stats stats; /* Its hits are those of threads with no lane. */
+
+    struct dw_link reaper_link; /* The reaper's. */
+    char why[256];
+};
+
+/* Whether cache, which may be NULL, belongs to this process. */
+int dw_cache_check(const struct dowel_cache *cache);
+
+/* Also refuses an empty range, and one that wraps. */
+int dw_cache_check_range(const struct dowel_cache *cache, const void *addr, size_t len);
+
+static inline struct dw_cached *dw_cache_entry(const struct dowel_cache *cache, size_t id)
+{
+    return &cache->slabs[id / DW_SLAB_ENTRIES][id % DW_SLAB_ENTRIES];
+}
+
+static inline bool dw_cache_watches(const struct dowel_cache *cache)
+{
+    return cache->mode <= DOWEL_CACHE_PROBING;
+}
+
+#endif

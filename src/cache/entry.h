@@ -1,0 +1,73 @@
+/* A region, as the cache keeps it. Entries are reused but not freed while their cache lives, so a
+ * reader without the lock may look at any entry that it has ever been led to. */
+#ifndef DW_CACHE_ENTRY_H
+#define DW_CACHE_ENTRY_H
+
+#include <dowel/cache.h>
+
+#include <stdalign.h>
+
+#include "base/list.h"
+#include "domain/domain.h"
+
+/* A tag holds the access rights and DOWEL_STABLE, as in a call's flags, and these. */
+enum {
+    DW_LIVE = 1 << 16,      /* Pinned and in the index: it may be hit. */
+    DW_WATCHED = 1 << 17,   /* The watcher's events end it. */
+    DW_UNCHECKED = 1 << 18, /* Its domain has no `valid` callback. */
+};
+
+enum dw_stage {
+    DW_FREE,
+    DW_INDEXED,  /* In the index and the clock's list. It is live once it is pinned. */
+    DW_ORPHANED, /* Out of the index, and in no list, until its last holder goes. */
+    DW_ENDING,   /* In the list of those to unpin, or of those being unpinned. */
+};
+
+struct dw_cached {
+    /* What a hit reads. These change only under the cache's lock. */
+    alignas(DW_LINE) _Atomic uintptr_t lo; /* The range that may be hit. The pin can be wider. */
+    _Atomic uintptr_t hi;
+    struct dw_cached *_Atomic next; /* In its bucket. */
+    _Atomic uint32_t tag;
+    uint32_t id;
+    struct dowel_cache *cache;
+    _Atomic bool used; /* Set by hits, and cleared by the clock. */
+    uint8_t stage;
+
+    struct dowel_region region;
+    int64_t holds; /* Those in no thread's lane (holds.h). */
+    struct dw_link link;
+};
+
+static inline struct dw_cached *dw_cached_at(struct dw_link *link)
+{
+    return DW_CONTAINER(link, struct dw_cached, link);
+}
+
+/* What a look-up wants: an entry that covers [lo, hi), and whose tag, under mask, is `tag`. */
+struct dw_want {
+    uintptr_t lo;
+    uintptr_t hi;
+    uint32_t mask;
+    uint32_t tag;
+};
+
+/* Remote rights must be equal. The other flags, and those in `also`, must be present if asked. */
+DW_INLINE struct dw_want dw_want(uintptr_t lo, uintptr_t hi, uint32_t flags, uint32_t also)
+{
+    const uint32_t tag = flags | also | DW_LIVE;
+
+    return (struct dw_want){lo, hi, tag | DW_REMOTE_RIGHTS, tag};
+}
+
+DW_INLINE bool dw_cached_suits(const struct dw_cached *entry, const struct dw_want *want)
+{
+    /* Acquire: pairs with the store that made it live, after its range and handle were set. */
+    return dw_likely((atomic_load_explicit(&entry->tag, memory_order_acquire) & want->mask) ==
+                     want->tag) &&
+           dw_likely(atomic_load_explicit(&entry->lo, memory_order_relaxed) <= want->lo) &&
+           dw_likely(atomic_load_explicit(&entry->hi, memory_order_relaxed) >= want->hi);
+}
+
+#endif

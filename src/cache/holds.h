@@ -1,0 +1,97 @@
+/* Who is using an entry. A thread counts its holds in a lane of its own, with plain stores, so that
+ * a hit writes no shared cache line. The true count is the sum over all lanes, plus entry->holds,
+ * which goes negative when one thread releases what another got.
+ *
+ * A hit counts and then checks that the entry is live. Whoever ends an entry clears that flag, has
+ * the kernel order every thread's accesses, and then adds up. One of them sees the other. */
+#ifndef DW_CACHE_HOLDS_H
+#define DW_CACHE_HOLDS_H
+
+#include "base/thread_index.h"
+#include "cache/entry.h"
+
+enum { DW_LANE_SLOTS = 128 };
+
+/* A slot has an entry's id in its high half, and a count up to this in its low half. */
+#define DW_SLOT_MOST ((uint64_t)1 << 31)
+
+struct dw_lane {
+    _Atomic uint64_t slots[DW_LANE_SLOTS];
+    _Atomic uint64_t hits;
+    struct dw_lane *next;
+};
+
+struct dw_lanes {
+    /* By thread index. A forked child finds zeros here, so it can hit nothing. */
+    struct dw_lane **of_thread;
+    /* The rest is guarded by the cache's lock. */
+    struct dw_lane *all;
+    bool usable; /* Otherwise there are no lanes, and every hold takes the lock. */
+};
+
+int dw_lanes_init(struct dw_lanes *lanes);
+void dw_lanes_destroy(struct dw_lanes *lanes);
+
+/* These need the cache's lock. */
+
+/* Give the calling thread a lane, if it can have one. */
+void dw_lanes_join(struct dw_lanes *lanes);
+
+/* Call between ending entries and counting their holds. */
+void dw_lanes_order(const struct dw_lanes *lanes);
+
+/* Exact enough to trust a 0 only for an entry that has been ended and ordered. */
+int64_t dw_holds_on(const struct dw_lanes *lanes, const struct dw_cached *entry);
+
+uint64_t dw_lanes_hits(const struct dw_lanes *lanes);
+
+/* These do not. */
+
+DW_INLINE struct dw_lane *dw_lane_of(const struct dw_lanes *lanes)
+{
+    return lanes->of_thread[dw_thread_index];
+}
+
+DW_INLINE _Atomic uint64_t *dw_slot_of(struct dw_lane *lane, const struct dw_cached *entry)
+{
+    return &lane->slots[entry->id % DW_LANE_SLOTS];
+}
+
+/* False if the slot is counting another entry. */
+DW_INLINE bool dw_lane_hold(struct dw_lane *lane, const struct dw_cached *entry)
+{
+    _Atomic uint64_t *const slot = dw_slot_of(lane, entry);
+    const uint64_t name = (uint64_t)entry->id << 32;
+    const uint64_t old = atomic_load_explicit(slot, memory_order_relaxed);
+
+    /* Release: a counter that reads this value also sees the slot's earlier drops. */
+    if (dw_likely((uint32_t)old == 0))
+        atomic_store_explicit(slot, name + 1, memory_order_release);
+    else if (old - name < DW_SLOT_MOST)
+        atomic_store_explicit(slot, old + 1, memory_order_release);
+    else
+        return false;
+    atomic_signal_fence(memory_order_seq_cst);
+    return true;
+}
+
+/* False if the lane has no hold on the entry. */
+DW_INLINE bool dw_lane_drop(struct dw_lane *lane, const struct dw_cached *entry)
+{
+    _Atomic uint64_t *const slot = dw_slot_of(lane, entry);
+    const uint64_t name = (uint64_t)entry->id << 32;
+    const uint64_t old = atomic_load_explicit(slot, memory_order_relaxed);
+
+    /* Release: the holder's use of the region comes before its unpin. The usual case stores a value
+     * that does not depend on the load, so a loop of hits is not one long chain. */
+    if (dw_likely(old == name + 1))
+        atomic_store_explicit(slot, 0, memory_order_release);
+    else if (old - name - 1 < DW_SLOT_MOST)
+        atomic_store_explicit(slot, old - 1, memory_order_release);
+    else
+        return false;
+    atomic_signal_fence(memory_order_seq_cst);
+    return true;
+}
+
+#endif

@@ -1,0 +1,317 @@
+/* Acquire, find and release. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+
+#include "base/error.h"
+#include "base/fork.h"
+#include "cache/miss.h"
+#include "cache/retire.h"
+
+DW_INLINE void count_hit(struct dw_lane *lane, struct dw_cached *entry)
+{
+    if (dw_unlikely(!atomic_load_explicit(&entry->used, memory_order_relaxed)))
+        atomic_store_explicit(&entry->used, true, memory_order_relaxed);
+    if (dw_likely(lane))
+        atomic_store_explicit(&lane->hits,
+                              atomic_load_explicit(&lane->hits, memory_order_relaxed) + 1,
+                              memory_order_relaxed);
+}
+
+/* change is -1 for a hold that is in no lane of this thread's, or 0 after a drop from one. */
+DW_NOINLINE static void release_slowly(struct dw_cached *entry, int change)
+{
+    struct dowel_cache *const cache = entry->cache;
+
+    if (cache->fork_depth != dw_fork_depth)
+        return;
+    pthread_mutex_lock(&cache->lock);
+    if (entry->stage == DW_INDEXED || entry->stage == DW_ORPHANED)
+        entry->holds += change;
+    dw_cache_settle(cache, entry);
+    dw_cache_unpin_doomed(cache);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+DW_INLINE void release(struct dw_cached *entry)
+{
+    struct dw_lane *const lane = dw_lane_of(&entry->cache->lanes);
+
+    if (dw_unlikely(!lane || !dw_lane_drop(lane, entry)))
+        release_slowly(entry, -1);
+    else if (dw_unlikely(!(atomic_load_explicit(&entry->tag, memory_order_relaxed) & DW_LIVE)))
+        release_slowly(entry, 0);
+}
+
+void dowel_cache_release(struct dowel_cache *cache, struct dowel_region *region)
+{
+    /* The region knows its cache, so naming the wrong one does no harm. */
+    (void)cache;
+    if (dw_likely(region))
+        release(DW_CONTAINER(region, struct dw_cached, region));
+}
+
+/* Move the holds that a slot is counting to their entry, so that the slot can count another. */
+static void vacate(struct dowel_cache *cache, _Atomic uint64_t *slot)
+{
+    const uint64_t old = *slot;
+
+    dw_cache_entry(cache, old >> 32)->holds += (uint32_t)old;
+    atomic_store_explicit(slot, 0, memory_order_release);
+}
+
+static struct dw_cached *hold_with_lock(struct dowel_cache *cache, const struct dw_want *want)
+{
+    pthread_mutex_lock(&cache->lock);
+    dw_lanes_join(&cache->lanes);
+
+    struct dw_lane *const lane = dw_lane_of(&cache->lanes);
+    struct dw_cached *const entry = dw_index_find(&cache->index, want, true);
+
+    if (entry && !lane)
+        entry->holds++;
+    while (entry && lane && !dw_lane_hold(lane, entry))
+        vacate(cache, dw_slot_of(lane, entry));
+    pthread_mutex_unlock(&cache->lock);
+    return entry;
+}
+
+/* An entry that suited when it was held, or NULL if there is none. */
+static struct dw_cached *hold(struct dowel_cache *cache, const struct dw_want *want)
+{
+    struct dw_lane *const lane = dw_lane_of(&cache->lanes);
+    struct dw_cached *const entry = lane ? dw_index_find(&cache->index, want, false) : NULL;
+
+    if (entry && dw_lane_hold(lane, entry)) {
+        if (dw_cached_suits(entry, want))
+            return entry;
+        release(entry);
+    }
+    return hold_with_lock(cache, want);
+}
+
+static bool still_valid(struct dowel_cache *cache, struct dw_cached *entry)
+{
+    const struct dowel_domain *const domain = cache->domain;
+
+    if (!domain->ops.valid || domain->ops.valid(domain->ctx, entry->region.handle) > 0)
+        return true;
+    pthread_mutex_lock(&cache->lock);
+    dw_cache_retire(cache, entry);
+    pthread_mutex_unlock(&cache->lock);
+    return false;
+}
+
+/* A held entry whose pages are the ones now at that address, or NULL. */
+static struct dw_cached *search(struct dowel_cache *cache, const struct dw_want *want,
+                                enum dw_trust *trust)
+{
+    for (struct dw_cached *entry; (entry = hold(cache, want)); release(entry)) {
+        if (!(entry->tag & DOWEL_STABLE) && !dw_cache_trusts(cache, trust)) {
+            release(entry);
+            break;
+        }
+        if ((entry->tag & DW_LIVE) && still_valid(cache, entry))
+            return entry;
+    }
+    return NULL;
+}
+
+/* A stable request may find its range watched. If the entry has no other pages, the promise covers
+ * all of it, and later hits need no probe. Otherwise only a caller that will not pin takes it. */
+static struct dw_cached *search_watched(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi,
+                                        unsigned flags, bool pins, enum dw_trust *trust)
+{
+    const struct dw_want want = dw_want(lo, hi, flags & DW_RIGHTS, DW_WATCHED);
+    struct dw_cached *const entry = search(cache, &want, trust);
+
+    if (!entry)
+        return NULL;
+    if (lo - entry->lo <= cache->index.granule_mask &&
+        entry->hi - hi <= cache->index.granule_mask) {
+        pthread_mutex_lock(&cache->lock);
+        entry->tag |= DOWEL_STABLE;
+        pthread_mutex_unlock(&cache->lock);
+    } else if (pins) {
+        release(entry);
+        return NULL;
+    }
+    return entry;
+}
+
+static int check_call(const struct dowel_cache *cache, const void *addr, size_t len, unsigned flags)
+{
+    const int err = dw_cache_check_range(cache, addr, len);
+
+    if (err)
+        return err;
+    if (!addr)
+        return dw_fail_null("addr");
+    if ((uintptr_t)addr + len > DW_ADDRESS_END)
+        return dw_fail(-EFAULT, "%zu bytes at %p pass the end of the address space", len, addr);
+    if (flags & ~(unsigned)DW_CALL_FLAGS)
+        return dw_fail(-EINVAL, "the flags %#x are not all access rights or DOWEL_STABLE", flags);
+    return 0;
+}
+
+static int look_up(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
+                   bool pins, enum dw_trust *trust, struct dowel_region **region)
+{
+    const uintptr_t lo = (uintptr_t)addr;
+    const struct dw_want want = dw_want(lo, lo + len, flags, 0);
+    int err = region ? check_call(cache, addr, len, flags) : dw_fail_null("region");
+
+    if (err)
+        return err;
+    /* A new thread's stack is memory that the hooks did not see handed out. */
+    if (cache->hooks && !dw_thread_index && cache->lanes.usable)
+        cache->signals->epoch++;
+
+    struct dw_cached *entry = search(cache, &want, trust);
+
+    if (!entry && (flags & DOWEL_STABLE) && dw_cache_watches(cache))
+        entry = search_watched(cache, want.lo, want.hi, flags, pins, trust);
+
+    struct dw_lane *const lane = dw_lane_of(&cache->lanes);
+
+    if (!entry || !lane) {
+        pthread_mutex_lock(&cache->lock);
+        ++*(entry ? &cache->stats.hits : &cache->stats.misses);
+        pthread_mutex_unlock(&cache->lock);
+    }
+    if (entry)
+        count_hit(lane, entry);
+    else
+        err = pins ? dw_cache_pin(cache, want.lo, want.hi, flags, trust, &entry) : -ENOENT;
+    if (!err)
+        *region = &entry->region;
+    return err;
+}
+
+/* stray is an entry that the quick path held, and then found unsuitable. */
+DW_INLINE int look_up_alone(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
+                            struct dowel_region **region, struct dw_cached *stray, bool pins)
+{
+    enum dw_trust trust = DW_UNASKED;
+
+    if (stray)
+        release(stray);
+
+    const int err = look_up(cache, addr, len, flags, pins, &trust, region);
+
+    return err == -ENOENT && !pins
+               ? err
+               : dw_report(pins ? "dowel_cache_acquire" : "dowel_cache_find", err);
+}
+
+DW_NOINLINE static int acquire_slowly(struct dowel_cache *cache, const void *addr, size_t len,
+                                      unsigned flags, struct dowel_region **region,
+                                      struct dw_cached *stray)
+{
+    return look_up_alone(cache, addr, len, flags, region, stray, true);
+}
+
+DW_NOINLINE static int find_slowly(struct dowel_cache *cache, const void *addr, size_t len,
+                                   unsigned flags, struct dowel_region **region,
+                                   struct dw_cached *stray)
+{
+    return look_up_alone(cache, addr, len, flags, region, stray, false);
+}
+
+/* The usual hit: the entry starts where the range does, and needs neither a probe nor a callback.
+ */
+DW_INLINE bool hit_quickly(const struct dowel_cache *cache, uintptr_t lo, size_t len,
+                           unsigned flags, struct dowel_region **region, struct dw_cached **stray)
+{
+    if (dw_unlikely(!cache) || dw_unlikely(!region) ||
+        dw_unlikely(flags & ~(unsigned)DW_CALL_FLAGS) ||
+        dw_unlikely((lo | (len - 1)) >= DW_ADDRESS_END / 2))
+        return false;
+
+    struct dw_lane *const lane = dw_lane_of(&cache->lanes);
+    const uint64_t classes = dw_index_classes_for(&cache->index, lo, lo + len);
+
+    if (dw_unlikely(!lane) || dw_unlikely(!classes))
+        return false;
+
+    /* Acquire: pairs with dw_cache_refresh(). */
+    const bool trusted = atomic_load_explicit(&cache->signals->epoch, memory_order_acquire) ==
+                         atomic_load_explicit(&cache->trusted_epoch, memory_order_acquire);
+    const struct dw_want want =
+        dw_want(lo, lo + len, flags, DW_UNCHECKED | (trusted ? 0 : DOWEL_STABLE));
+    const unsigned size_class = (unsigned)__builtin_ctzll(classes);
+    struct dw_cached *const entry = dw_chain_find(
+        dw_index_bucket(&cache->index, size_class, lo >> size_class), &want, DW_UNLOCKED_STEPS);
+
+    if (dw_unlikely(!entry) || dw_unlikely(!dw_lane_hold(lane, entry)))
+        return false;
+    if (dw_unlikely(!dw_cached_suits(entry, &want))) {
+        *stray = entry;
+        return false;
+    }
+    count_hit(lane, entry);
+    *region = &entry->region;
+    return true;
+}
+
+int dowel_cache_acquire(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
+                        struct dowel_region **region)
+{
+    struct dw_cached *stray = NULL;
+
+    if (dw_likely(hit_quickly(cache, (uintptr_t)addr, len, flags, region, &stray)))
+        return 0;
+    return acquire_slowly(cache, addr, len, flags, region, stray);
+}
+
+int dowel_cache_find(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
+                     struct dowel_region **region)
+{
+    struct dw_cached *stray = NULL;
+
+    if (dw_likely(hit_quickly(cache, (uintptr_t)addr, len, flags, region, &stray)))
+        return 0;
+    return find_slowly(cache, addr, len, flags, region, stray);
+}
+
+static int acquire_all(struct dowel_cache *cache, const struct iovec *buffers, size_t count,
+                       unsigned flags, struct dowel_region **regions)
+{
+    enum dw_trust trust = DW_UNASKED;
+
+    for (size_t i = 0; i < count; i++) {
+        const int err = look_up(cache, buffers[i].iov_base, buffers[i].iov_len, flags, true, &trust,
+                                &regions[i]);
+
+        if (err) {
+            dw_explain("in buffer %zu, %s", i, dowel_last_error());
+            while (i)
+                dowel_cache_release(cache, regions[--i]);
+            return err;
+        }
+    }
+    return 0;
+}
+
+int dowel_cache_acquire_batch(struct dowel_cache *cache, const struct iovec *buffers, size_t count,
+                              unsigned flags, struct dowel_region **regions)
+{
+    struct dowel_region *few[128];
+    int err = dw_cache_check(cache);
+
+    if (!err && count && (!buffers || !regions))
+        err = dw_fail_null(buffers ? "regions" : "buffers");
+    if (err || !count)
+        return dw_report(__func__, err);
+
+    /* The caller's array changes only on success. */
+    struct dowel_region **const got =
+        count <= DW_COUNT(few) ? few : calloc(count, sizeof(struct dowel_region *));
+
+    err = got ? acquire_all(cache, buffers, count, flags, got) : dw_fail_alloc("the batch");
+    if (!err)
+        memcpy(regions, got, count * sizeof(struct dowel_region *));
+    if (got != few)
+        free(got);
+    return dw_report(__func__, err);
+}

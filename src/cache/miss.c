@@ -1,0 +1,242 @@
+#include "cache/miss.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "cache/retire.h"
+#include "cache/watch.h"
+
+/* A region to be. */
+struct plan {
+    uintptr_t lo; /* What may be hit. */
+    uintptr_t hi;
+    struct dowel_region region;
+    uint32_t tag;
+    uint64_t *uncached; /* The counter of the reason why it will not be kept; or NULL. */
+};
+
+bool dw_cache_trusts(struct dowel_cache *cache, enum dw_trust *trust)
+{
+    if (*trust == DW_UNASKED)
+        *trust = cache->signals->epoch == cache->trusted_epoch || dw_cache_refresh(cache)
+                     ? DW_TRUSTED
+                     : DW_DOUBTED;
+    return *trust == DW_TRUSTED;
+}
+
+static int check_size(const struct dowel_cache *cache, const struct dowel_region *region)
+{
+    const struct dowel_domain *const domain = cache->domain;
+
+    if (region->len > domain->ops.max_len)
+        return dw_fail(-E2BIG,
+                       "%zu bytes at %p exceed the %zu that the domain \"%s\" pins at once; "
+                       "split the buffer",
+                       region->len, (void *)region->addr, domain->ops.max_len, domain->name);
+    if (region->len > cache->stats.max_bytes)
+        return dw_fail(-ENOMEM,
+                       "%zu bytes at %p exceed the cache's whole budget of %" PRIu64
+                       "; raise max_bytes or `ulimit -l`",
+                       region->len, (void *)region->addr, cache->stats.max_bytes);
+    return 0;
+}
+
+/* The watch begins before the pin, so that no change can fall between the two. */
+static uint64_t *try_to_watch(struct dowel_cache *cache, const struct dw_extent *extent,
+                              struct plan *plan, enum dw_trust *trust)
+{
+    if (!dw_cache_watches(cache))
+        return &cache->stats.uncached_mode;
+    if (!extent)
+        return &cache->stats.uncached_unwatchable;
+    if (!extent->anonymous)
+        return &cache->stats.uncached_shared;
+    /* Or an event about the address's earlier pages would end the new entry. */
+    if (!dw_cache_trusts(cache, trust))
+        return &cache->stats.uncached_busy;
+    if (!dw_watch_add(extent, plan->lo))
+        return &cache->stats.uncached_unwatchable;
+    plan->tag |= DW_WATCHED;
+    return NULL;
+}
+
+static int examine_memory(struct dowel_cache *cache, struct plan *plan, enum dw_trust *trust)
+{
+    const bool writes = plan->region.access & DW_WRITE_RIGHTS;
+    struct dw_extent extent;
+    const int err = dw_mappings_around(plan->lo, plan->hi, &extent);
+
+    if (err == -EFAULT)
+        return dw_fail(err, "some of the %zu bytes at %p are not mapped", plan->hi - plan->lo,
+                       (void *)plan->lo);
+    if (!err && !(writes ? extent.writable : extent.readable || extent.writable))
+        return dw_fail(-EACCES, "some of the %zu bytes at %p are not %s, which access %u needs",
+                       plan->hi - plan->lo, (void *)plan->lo, writes ? "writable" : "readable",
+                       plan->region.access);
+    if (!(plan->tag & DOWEL_STABLE))
+        plan->uncached = try_to_watch(cache, err ? NULL : &extent, plan, trust);
+    return 0;
+}
+
+static int make_plan(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi, unsigned flags,
+                     enum dw_trust *trust, struct plan *plan)
+{
+    const struct dowel_domain_ops *const ops = &cache->domain->ops;
+    const uintptr_t start = dw_round_down(lo, ops->alignment);
+
+    /* A wide alignment pins pages that the caller did not name, and that another thread may be
+     * dropping just now. Only the named pages may be hit. */
+    *plan = (struct plan){
+        .lo = dw_round_down(lo, cache->index.granule_mask + 1),
+        .hi = dw_round_up(hi, cache->index.granule_mask + 1),
+        .region = {.domain = cache->domain,
+                   .addr = (char *)start,
+                   .len = dw_round_up(hi, ops->alignment) - start,
+                   .access = flags & DW_RIGHTS},
+        .tag = flags | (ops->valid ? 0 : DW_UNCHECKED),
+    };
+
+    int err = check_size(cache, &plan->region);
+
+    if (!err && !(ops->flags & DOWEL_DOMAIN_DEVICE))
+        err = examine_memory(cache, plan, trust);
+    else if (ops->valid)
+        plan->tag |= DOWEL_STABLE;
+    if (cache->mode == DOWEL_CACHE_OFF ||
+        (!plan->uncached && !(plan->tag & (DOWEL_STABLE | DW_WATCHED))))
+        plan->uncached = &cache->stats.uncached_mode;
+    return err;
+}
+
+static int add_slab(struct dowel_cache *cache)
+{
+    /* The list doubles whenever its length is a power of two. */
+    if (!(cache->nslabs & (cache->nslabs - 1))) {
+        struct dw_cached **const slabs =
+            reallocarray(cache->slabs, 2 * cache->nslabs + 1, sizeof(struct dw_cached *));
+
+        if (!slabs)
+            return dw_fail_alloc("more regions");
+        cache->slabs = slabs;
+    }
+
+    struct dw_cached *const slab = dw_alloc_lines(DW_SLAB_ENTRIES * sizeof(*slab));
+
+    if (!slab)
+        return dw_fail_alloc("more regions");
+    for (size_t i = 0; i < DW_SLAB_ENTRIES; i++) {
+        slab[i].id = (uint32_t)(cache->nslabs * DW_SLAB_ENTRIES + i);
+        slab[i].cache = cache;
+        dw_list_append(&cache->unused, &slab[i].link);
+    }
+    cache->slabs[cache->nslabs++] = slab;
+    return 0;
+}
+
+static int find_budget(struct dowel_cache *cache, size_t len)
+{
+    const struct dowel_cache_stats *const stats = &cache->stats;
+
+    for (;;) {
+        const uint64_t room = stats->max_bytes - stats->pinned_bytes;
+
+        if (len <= room && stats->regions < stats->max_regions)
+            return 0;
+        if (!dw_cache_make_room(cache, len > room ? len - room : 1) && !dw_cache_await_unpin(cache))
+            return dw_fail(
+                -ENOMEM,
+                "no room for %zu bytes: %" PRIu64 " regions of %" PRIu64 " bytes are "
+                "in use, and the limits are %" PRIu64 " and %" PRIu64 "; release some, or raise "
+                "the limits",
+                len, stats->regions, stats->pinned_bytes, stats->max_regions, stats->max_bytes);
+    }
+}
+
+/* It is in the index while it is being pinned, so that an event or an invalidation can end it. */
+static struct dw_cached *enter(struct dowel_cache *cache, const struct plan *plan)
+{
+    struct dw_cached *const entry = dw_cached_at(cache->unused.prev);
+
+    dw_list_remove(&entry->link);
+    atomic_store_explicit(&entry->lo, plan->lo, memory_order_relaxed);
+    atomic_store_explicit(&entry->hi, plan->hi, memory_order_relaxed);
+    atomic_store_explicit(&entry->tag, plan->tag, memory_order_relaxed);
+    atomic_store_explicit(&entry->used, false, memory_order_relaxed);
+    entry->region = plan->region;
+    /* Not set to 1: it may be balancing a count left in some lane. */
+    entry->holds++;
+    entry->stage = plan->uncached ? DW_ORPHANED : DW_INDEXED;
+    cache->stats.regions++;
+    cache->stats.pinned_bytes += plan->region.len;
+    if (!plan->uncached) {
+        dw_index_insert(&cache->index, entry);
+        dw_cache_declare(cache, entry, 1);
+    }
+    return entry;
+}
+
+/* Each round frees twice as much, in case the domain's room is fragmented. */
+static int pin_or_evict(struct dowel_cache *cache, struct dowel_region *region)
+{
+    for (size_t bytes = region->len;; bytes = dw_min(2 * bytes, DW_ADDRESS_END)) {
+        const bool last_try = bytes == DW_ADDRESS_END;
+
+        pthread_mutex_unlock(&cache->lock);
+
+        const uint64_t before = cache->unpins;
+        const int err = dw_region_pin(region);
+
+        pthread_mutex_lock(&cache->lock);
+        if (err != -ENOMEM || last_try ||
+            !(dw_cache_make_room(cache, bytes) || cache->unpins != before ||
+              dw_cache_await_unpin(cache)))
+            return err;
+    }
+}
+
+static int pin_locked(struct dowel_cache *cache, const struct plan *plan, struct dw_cached **pinned)
+{
+    dw_cache_unpin_doomed(cache);
+
+    int err = find_budget(cache, plan->region.len);
+
+    if (!err && dw_list_empty(&cache->unused))
+        err = add_slab(cache);
+    if (err)
+        return err;
+
+    struct dw_cached *const entry = enter(cache, plan);
+
+    err = pin_or_evict(cache, &entry->region);
+    if (err) {
+        if (entry->stage == DW_INDEXED) {
+            dw_cache_declare(cache, entry, -1);
+            dw_index_remove(&cache->index, entry);
+        }
+        entry->holds--;
+        dw_cache_recycle(cache, entry);
+        return err;
+    }
+    /* Pairs with dw_cached_suits(). */
+    if (entry->stage == DW_INDEXED)
+        atomic_store_explicit(&entry->tag, plan->tag | DW_LIVE, memory_order_release);
+    if (plan->uncached)
+        ++*plan->uncached;
+    *pinned = entry;
+    return 0;
+}
+
+int dw_cache_pin(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi, unsigned flags,
+                 enum dw_trust *trust, struct dw_cached **pinned)
+{
+    struct plan plan;
+    int err = make_plan(cache, lo, hi, flags, trust, &plan);
+
+    if (err)
+        return err;
+    pthread_mutex_lock(&cache->lock);
+    err = pin_locked(cache, &plan, pinned);
+    pthread_mutex_unlock(&cache->lock);
+    return err;
+}

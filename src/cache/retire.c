@@ -1,0 +1,249 @@
+#include "cache/retire.h"
+
+#include "base/error.h"
+#include "cache/watch.h"
+
+/* Entries that end together share one costly dw_lanes_order(). */
+struct batch {
+    struct dowel_cache *cache;
+    uint32_t only; /* Tag bits that an entry needs, to be ended. */
+    uint64_t *counter;
+    struct dw_link ended;
+};
+
+void dw_cache_declare(const struct dowel_cache *cache, const struct dw_cached *entry, int change)
+{
+    if (!cache->hooks || !(entry->tag & DW_WATCHED))
+        return;
+    for (size_t level = 0; level < DW_LEVELS; level++) {
+        const unsigned shift = dw_level_shift(level);
+
+        /* Release: a hook that finds no interest hands out an address whose entries have ended. */
+        for (uintptr_t granule = entry->lo >> shift; granule <= (entry->hi - 1) >> shift; granule++)
+            atomic_fetch_add_explicit(&cache->hooks->interest[level][granule % DW_LEVEL_SLOTS],
+                                      (uint32_t)change, memory_order_release);
+    }
+}
+
+static void open_batch(struct batch *batch, struct dowel_cache *cache, uint32_t only,
+                       uint64_t *counter)
+{
+    batch->cache = cache;
+    batch->only = only;
+    batch->counter = counter;
+    dw_list_init(&batch->ended);
+}
+
+static void end_entry(struct dw_cached *entry, void *ctx)
+{
+    struct batch *const batch = ctx;
+
+    if ((entry->tag & batch->only) != batch->only)
+        return;
+    atomic_store_explicit(&entry->tag, entry->tag & ~(uint32_t)DW_LIVE, memory_order_relaxed);
+    dw_cache_declare(batch->cache, entry, -1);
+    dw_index_remove(&batch->cache->index, entry);
+    dw_list_append(&batch->ended, &entry->link);
+    entry->stage = DW_ORPHANED;
+    ++*batch->counter;
+}
+
+static void close_batch(struct batch *batch)
+{
+    if (!dw_list_empty(&batch->ended))
+        dw_lanes_order(&batch->cache->lanes);
+    for (struct dw_link *link = batch->ended.next, *next; link != &batch->ended; link = next) {
+        next = link->next;
+        dw_cache_settle(batch->cache, dw_cached_at(link));
+    }
+}
+
+void dw_cache_retire(struct dowel_cache *cache, struct dw_cached *entry)
+{
+    struct batch batch;
+
+    open_batch(&batch, cache, 0, &cache->stats.invalidations);
+    if (entry->stage == DW_INDEXED)
+        end_entry(entry, &batch);
+    close_batch(&batch);
+}
+
+void dw_cache_settle(struct dowel_cache *cache, struct dw_cached *entry)
+{
+    if (entry->stage != DW_ORPHANED || dw_holds_on(&cache->lanes, entry) > 0)
+        return;
+    entry->stage = DW_ENDING;
+    dw_list_append(&cache->doomed, &entry->link);
+    atomic_store_explicit(&cache->unpins_due, true, memory_order_relaxed);
+}
+
+void dw_cache_recycle(struct dowel_cache *cache, struct dw_cached *entry)
+{
+    cache->stats.pinned_bytes -= entry->region.len;
+    cache->stats.regions--;
+    entry->stage = DW_FREE;
+    dw_list_append(&cache->unused, &entry->link);
+    pthread_cond_broadcast(&cache->unpinned);
+}
+
+void dw_cache_catch_up(struct dowel_cache *cache)
+{
+    if (!dw_cache_watches(cache))
+        return;
+
+    const uint64_t resets = cache->signals->resets;
+    const uint64_t count = dw_watch_count();
+    bool complete = resets == cache->resets_seen;
+    struct batch batch;
+
+    open_batch(&batch, cache, DW_WATCHED, &cache->stats.invalidations);
+    for (uint64_t number = cache->events_seen; complete && number < count; number++) {
+        uintptr_t lo;
+        uintptr_t hi;
+
+        complete = dw_watch_event(number, &lo, &hi);
+        if (complete && lo < hi)
+            dw_index_overlaps(&cache->index, lo, hi, end_entry, &batch);
+    }
+    if (!complete)
+        dw_index_overlaps(&cache->index, 0, UINTPTR_MAX, end_entry, &batch);
+    close_batch(&batch);
+    /* Release: a thread that finds nothing left to apply also finds these entries ended. */
+    atomic_store_explicit(&cache->events_seen, count, memory_order_release);
+    atomic_store_explicit(&cache->resets_seen, resets, memory_order_release);
+}
+
+bool dw_cache_refresh(struct dowel_cache *cache)
+{
+    /* Before the probe: whatever is handed out later advances the epoch past this one. */
+    const uint64_t epoch = cache->signals->epoch;
+
+    if (!dw_watch_settle())
+        return false;
+    if (cache->events_seen != dw_watch_count() || cache->resets_seen != cache->signals->resets ||
+        cache->unpins_due) {
+        pthread_mutex_lock(&cache->lock);
+        dw_cache_catch_up(cache);
+        dw_cache_unpin_doomed(cache);
+        pthread_mutex_unlock(&cache->lock);
+    }
+    /* Release: pairs with a hit's load, which then finds the stale entries ended. */
+    if (cache->hooks)
+        atomic_store_explicit(&cache->trusted_epoch, epoch, memory_order_release);
+    return true;
+}
+
+size_t dw_cache_unpin_doomed(struct dowel_cache *cache)
+{
+    size_t bytes = 0;
+
+    while (!dw_list_empty(&cache->doomed)) {
+        struct dw_cached *const entry = dw_cached_at(cache->doomed.next);
+
+        dw_list_move(&cache->unpinning, &entry->link);
+        pthread_mutex_unlock(&cache->lock);
+        dw_region_unpin(&entry->region);
+        pthread_mutex_lock(&cache->lock);
+        dw_list_remove(&entry->link);
+        bytes += entry->region.len;
+        atomic_store_explicit(&cache->unpins, cache->unpins + 1, memory_order_relaxed);
+        dw_cache_recycle(cache, entry);
+    }
+    if (cache->unpins_due)
+        atomic_store_explicit(&cache->unpins_due, false, memory_order_relaxed);
+    return bytes;
+}
+
+/* CLOCK: an entry that was hit since the last visit gets another round. Returns whether any ended.
+ */
+static bool end_coldest(struct dowel_cache *cache, size_t bytes)
+{
+    struct dw_link *const all = &cache->index.all;
+    const size_t count = cache->index.count;
+    size_t found = 0;
+    struct batch batch;
+
+    open_batch(&batch, cache, 0, &cache->stats.evictions);
+    for (size_t visits = 0; found < bytes && visits < 2 * count && !dw_list_empty(all); visits++) {
+        struct dw_cached *const entry = dw_cached_at(all->next);
+        const bool spared = visits < count && entry->used;
+
+        if (spared)
+            atomic_store_explicit(&entry->used, false, memory_order_relaxed);
+        if (spared || dw_holds_on(&cache->lanes, entry) > 0) {
+            dw_list_move(all, &entry->link);
+        } else {
+            found += entry->region.len;
+            end_entry(entry, &batch);
+        }
+    }
+    close_batch(&batch);
+    return found != 0;
+}
+
+size_t dw_cache_make_room(struct dowel_cache *cache, size_t bytes)
+{
+    /* Other threads may pin as fast as this one evicts. */
+    const uint64_t last = cache->stats.evictions + cache->index.count;
+
+    dw_cache_catch_up(cache);
+
+    size_t freed = dw_cache_unpin_doomed(cache);
+
+    while (freed < bytes && cache->stats.evictions < last && end_coldest(cache, bytes - freed))
+        freed += dw_cache_unpin_doomed(cache);
+    return freed;
+}
+
+/* From inside a callback, the unpin might be this thread's own. */
+bool dw_cache_await_unpin(struct dowel_cache *cache)
+{
+    if (dw_list_empty(&cache->unpinning) || dw_in_callback())
+        return false;
+    pthread_cond_wait(&cache->unpinned, &cache->lock);
+    return true;
+}
+
+static bool being_unpinned(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi)
+{
+    for (struct dw_link *link = cache->unpinning.next; link != &cache->unpinning; link = link->next)
+        if (dw_cached_at(link)->lo < hi && lo < dw_cached_at(link)->hi)
+            return true;
+    return false;
+}
+
+void dw_cache_forget(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi)
+{
+    struct batch batch;
+
+    open_batch(&batch, cache, 0, &cache->stats.invalidations);
+    dw_index_overlaps(&cache->index, lo, hi, end_entry, &batch);
+    close_batch(&batch);
+    dw_cache_unpin_doomed(cache);
+    while (being_unpinned(cache, lo, hi) && dw_cache_await_unpin(cache))
+        continue;
+}
+
+int dowel_cache_invalidate(struct dowel_cache *cache, const void *addr, size_t len)
+{
+    const int err = dw_cache_check_range(cache, addr, len);
+
+    if (err)
+        return dw_report(__func__, err);
+    pthread_mutex_lock(&cache->lock);
+    dw_cache_forget(cache, (uintptr_t)addr, (uintptr_t)addr + len);
+    pthread_mutex_unlock(&cache->lock);
+    return 0;
+}
+
+size_t dowel_cache_evict(struct dowel_cache *cache, size_t bytes)
+{
+    if (dw_report(__func__, dw_cache_check(cache)))
+        return 0;
+    pthread_mutex_lock(&cache->lock);
+
+    const size_t freed = dw_cache_make_room(cache, bytes);
+
+    pthread_mutex_unlock(&cache->lock);
+    return freed;
+}

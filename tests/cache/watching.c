@@ -1,0 +1,241 @@
+/* When the cache asks the kernel, and what it does when the kernel misbehaves. The linker routes
+ * the library's ioctl() through here. Runs both with and without the hooks. */
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/utsname.h>
+
+#include "support/fake_domain.h"
+#include "support/job.h"
+
+enum { WRITEPROTECT = 0xaa06, PROCMAP_QUERY_NUMBER = 'f' << 8 | 17 };
+
+static struct fake fake;
+static struct dowel_cache *cache;
+static char *pages;
+
+static _Thread_local long probes;
+static _Atomic int probe_error; /* What the probe gives in place of the kernel's answer. */
+static bool old_kernel;
+
+int __real_ioctl(int fd, unsigned long request, void *arg);
+
+int __wrap_ioctl(int fd, unsigned long request, void *arg)
+{
+    const bool probe = (request & 0xffff) == WRITEPROTECT;
+    const int error = probe                                                      ? probe_error
+                      : old_kernel && (request & 0xffff) == PROCMAP_QUERY_NUMBER ? ENOTTY
+                                                                                 : 0;
+
+    probes += probe;
+    errno = error;
+    return error ? -1 : __real_ioctl(fd, request, arg);
+}
+
+static void set_up(uint64_t flags)
+{
+    fake_open(&fake, (struct dowel_domain_ops){.flags = flags});
+    cache = open_cache(fake.domain, SIZE_MAX, 0);
+    pages = map_pages(NULL, 64 * PAGE);
+}
+
+static bool hooked(void)
+{
+    return dowel_cache_get_mode(cache, NULL) == DOWEL_CACHE_HOOKED;
+}
+
+PROCESS_TEST(a_hit_probes_once_unless_it_is_hooked_and_so_does_a_batch, 1)
+{
+    struct iovec buffers[16];
+    struct dowel_region *regions[16];
+
+    set_up(0);
+    EXPECT_EQ(hooked(), getenv("LD_PRELOAD") != NULL);
+    for (size_t i = 0; i < COUNT(buffers); i++) {
+        buffers[i] = (struct iovec){pages + i * PAGE, PAGE};
+        touch(cache, pages + i * PAGE, PAGE, 0);
+    }
+    touch(cache, pages, PAGE, 0);
+    probes = 0;
+    for (int i = 0; i < 10; i++) {
+        void *volatile unrelated = malloc(100);
+
+        free(unrelated);
+        touch(cache, pages, PAGE, 0);
+    }
+    OK(dowel_cache_acquire_batch(cache, buffers, COUNT(buffers), 0, regions));
+    EXPECT_EQ(probes, hooked() ? 0 : 11);
+    EXPECT_EQ(fake.pins, 16);
+}
+
+static void hit_with_only_exit_allowed(void)
+{
+    set_up(0);
+
+    const size_t len = 8 * PAGE;
+
+    /* Stable from the start; watched first; part of a watched region; only watched. */
+    touch(cache, pages + len, len, 0);
+    touch(cache, pages + 2 * len, 2 * len, 0);
+    for (int round = 0; round < 4; round++) {
+        if (round == 2)
+            allow_only_exit();
+        for (size_t i = 0; i < 3; i++)
+            touch(cache, pages + i * len + 5, len - 5, DOWEL_STABLE);
+        touch(cache, pages + len - 8, 8, 0);
+        if (hooked())
+            touch(cache, pages + 3 * len, len, 0);
+    }
+    _exit(fake.pins != 4);
+}
+
+static void stable_and_hooked_hits_make_no_system_call(void **state)
+{
+    (void)state;
+    if (SANITIZED)
+        SKIP_BECAUSE("sanitizers make system calls of their own");
+    run_processes(1, hit_with_only_exit_allowed);
+}
+
+PROCESS_TEST(a_probe_that_stays_busy_pins_without_caching, 1)
+{
+    set_up(0);
+    touch(cache, pages, PAGE, 0);
+    probe_error = EAGAIN;
+    OK(madvise(pages + PAGE, PAGE, MADV_DONTNEED));
+    EXPECT(!is_cached(cache, pages, PAGE, 0));
+    touch(cache, pages, PAGE, 0);
+    EXPECT(fake.pins == 2 && fake.unpins == 1 && stats_of(cache).uncached_busy == 1);
+    probe_error = 0;
+    EXPECT(is_cached(cache, pages, PAGE, 0));
+}
+
+static void expect_only_stable(const char *reason)
+{
+    const char *why;
+
+    set_up(0);
+    EXPECT_EQ(dowel_cache_get_mode(cache, &why), DOWEL_CACHE_STABLE_ONLY);
+    EXPECT(strstr(why, reason));
+    touch(cache, pages, PAGE, 0);
+    touch(cache, pages, PAGE, DOWEL_STABLE);
+    EXPECT(fake.pins == 2 && fake.unpins == 1);
+}
+
+/* As a kernel would that checked the length first. */
+PROCESS_TEST(a_failed_self_test_keeps_only_stable_regions, 1)
+{
+    probe_error = EINVAL;
+    expect_only_stable("self-test");
+}
+
+PROCESS_TEST(a_denied_userfaultfd_keeps_only_stable_regions, 1)
+{
+    deny_system_call(SYS_userfaultfd, EPERM);
+    expect_only_stable("seccomp");
+}
+
+static pthread_t caller;
+
+static void expect_caller(void)
+{
+    EXPECT(pthread_equal(pthread_self(), caller));
+}
+
+PROCESS_TEST(a_confined_domain_is_unpinned_in_the_next_call, 1)
+{
+    caller = pthread_self();
+    fake.on_unpin = expect_caller;
+    set_up(DOWEL_DOMAIN_CONFINED);
+    touch(cache, pages, PAGE, 0);
+    touch(cache, pages + PAGE, PAGE, 0);
+    OK(munmap(pages, PAGE));
+    EVENTUALLY(stats_of(cache).invalidations == 1);
+    EXPECT_EQ(fake.unpins, 0);
+    touch(cache, pages + PAGE, PAGE, 0);
+    EXPECT_EQ(fake.unpins, 1);
+}
+
+PROCESS_TEST(one_unmap_reaches_every_cache, 1)
+{
+    set_up(0);
+
+    struct dowel_cache *const second = open_cache(fake.domain, 0, 0);
+    struct dowel_cache *const gone = open_cache(fake.domain, 0, 0);
+
+    touch(cache, pages, PAGE, 0);
+    touch(second, pages, PAGE, 0);
+    touch(gone, pages, PAGE, 0);
+    OK(dowel_cache_destroy(gone));
+    map_pages(pages, PAGE);
+    EXPECT(!is_cached(cache, pages, PAGE, 0) && !is_cached(second, pages, PAGE, DOWEL_STABLE));
+}
+
+PROCESS_TEST(mappings_are_read_as_text_on_an_older_kernel, 1)
+{
+    struct dowel_region *region;
+
+    old_kernel = true;
+    set_up(0);
+    OK(munmap(pages + 4 * PAGE, PAGE));
+    OK(mprotect(pages + PAGE, PAGE, PROT_READ));
+    EXPECT_EQ(dowel_cache_acquire(cache, pages, 6 * PAGE, 0, &region), -EFAULT);
+    EXPECT_EQ(dowel_cache_acquire(cache, (char *)((uintptr_t)1 << 61), 1, 0, &region), -EFAULT);
+    EXPECT_EQ(dowel_cache_acquire(cache, pages, 3 * PAGE, DOWEL_LOCAL_WRITE, &region), -EACCES);
+    touch(cache, shared_alloc(PAGE), PAGE, 0);
+    touch(cache, "a constant", 10, 0);
+    touch(cache, pages, 3 * PAGE, 0);
+    EXPECT(stats_of(cache).uncached_shared == 2 && is_cached(cache, pages, 3 * PAGE, 0));
+    map_pages(pages + 2 * PAGE, PAGE);
+    EXPECT(!is_cached(cache, pages, 3 * PAGE, 0));
+}
+
+/* Unwatched, each of these would merge with the one before. */
+static void map_and_acquire_many_pages(void)
+{
+    set_up(0);
+    touch(cache, pages, PAGE, 0);
+    for (int i = 0; i < 70000; i++) {
+        char *const page = map_pages(NULL, PAGE);
+
+        *page = 1;
+        touch(cache, page, PAGE, 0);
+    }
+    EXPECT(stats_of(cache).uncached_unwatchable > 0);
+    /* Mappings that are watched already cost nothing more. */
+    touch(cache, pages + PAGE, PAGE, 0);
+    EXPECT(is_cached(cache, pages + PAGE, PAGE, 0));
+}
+
+static void watches_leave_the_program_mappings_to_spare(void **state)
+{
+    FILE *const file = fopen("/proc/sys/vm/max_map_count", "r");
+    char text[32] = "";
+    struct utsname system;
+
+    (void)state;
+    if (file && fgets(text, sizeof(text), file))
+        fclose(file);
+    uname(&system);
+    if (SANITIZED || strcmp(text, "65530\n") != 0 || strverscmp(system.release, "6.11") < 0)
+        SKIP_BECAUSE("it needs the default vm.max_map_count, PROCMAP_QUERY, and no sanitizer");
+    run_processes(1, map_and_acquire_many_pages);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_hit_probes_once_unless_it_is_hooked_and_so_does_a_batch),
+        cmocka_unit_test(stable_and_hooked_hits_make_no_system_call),
+        cmocka_unit_test(a_probe_that_stays_busy_pins_without_caching),
+        cmocka_unit_test(a_failed_self_test_keeps_only_stable_regions),
+        cmocka_unit_test(a_denied_userfaultfd_keeps_only_stable_regions),
+        cmocka_unit_test(a_confined_domain_is_unpinned_in_the_next_call),
+        cmocka_unit_test(one_unmap_reaches_every_cache),
+        cmocka_unit_test(mappings_are_read_as_text_on_an_older_kernel),
+        cmocka_unit_test(watches_leave_the_program_mappings_to_spare),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,149 @@
+/* The libfabric domain, between two endpoints of one process: over verbs in the Soft-RoCE guest,
+ * and otherwise over TCP on the loopback interface. */
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+
+#include "domain/fabric_abi.h"
+#include "domain/transfers.h"
+#include "support/job.h"
+
+static struct fid_ep *endpoints[2];
+static struct fid_cq *cq;
+static fi_addr_t target;
+
+#define SAME_OFFSET(name, member) \
+    assert_int_equal(offsetof(struct dw_##name, member), offsetof(struct name, member))
+#define SAME_VALUE(name) assert_int_equal(DW_##name, name)
+
+static void declarations_match_the_headers(void **state)
+{
+    (void)state;
+    SAME_OFFSET(fi_ops, close);
+    SAME_OFFSET(fi_ops, bind);
+    SAME_OFFSET(fi_ops, control);
+    SAME_OFFSET(fid, ops);
+    SAME_OFFSET(fid_mr, mem_desc);
+    SAME_OFFSET(fid_mr, key);
+    SAME_OFFSET(fi_ops_mr, reg);
+    SAME_OFFSET(fid_domain, mr);
+    SAME_OFFSET(fi_domain_attr, threading);
+    SAME_OFFSET(fi_domain_attr, mr_mode);
+    SAME_OFFSET(fi_domain_attr, mr_key_size);
+    SAME_OFFSET(fi_info, domain_attr);
+    SAME_VALUE(FI_READ);
+    SAME_VALUE(FI_WRITE);
+    SAME_VALUE(FI_RECV);
+    SAME_VALUE(FI_SEND);
+    SAME_VALUE(FI_REMOTE_READ);
+    SAME_VALUE(FI_REMOTE_WRITE);
+    SAME_VALUE(FI_MR_VIRT_ADDR);
+    SAME_VALUE(FI_MR_PROV_KEY);
+    SAME_VALUE(FI_MR_ENDPOINT);
+    SAME_VALUE(FI_THREAD_SAFE);
+    SAME_VALUE(FI_ENABLE);
+    SAME_VALUE(FI_ENOKEY);
+    SAME_VALUE(FI_KEY_NOTAVAIL);
+}
+
+static bool transfer(bool write, struct dowel_region *region, char *local, size_t len,
+                     uint64_t remote_addr, uint64_t key)
+{
+    const struct iovec piece = {local, len};
+    const struct fi_rma_iov remote = {remote_addr, len, key};
+    struct fi_cq_entry completion;
+    struct fid_mr *mr;
+    uint64_t own_key;
+    void *desc;
+    ssize_t result;
+
+    OK(dowel_region_fabric(region, &mr, &desc, &own_key));
+    EXPECT(desc == fi_mr_desc(mr) && own_key == fi_mr_key(mr));
+
+    const struct fi_msg_rma message = {&piece, &desc, 1, target, &remote, 1, NULL, 0};
+
+    EVENTUALLY(
+        (fi_cq_read(cq, &completion, 0),
+         result = write ? fi_writemsg(endpoints[0], &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
+                        : fi_readmsg(endpoints[0], &message, FI_COMPLETION)) != -FI_EAGAIN);
+    OK(result);
+    EVENTUALLY((result = fi_cq_read(cq, &completion, 1)) != -FI_EAGAIN);
+    return result == 1;
+}
+
+static struct fi_info *find_provider(void)
+{
+    const bool guest = getenv("DOWEL_TEST_GUEST");
+    struct fi_info *const hints = fi_allocinfo();
+    struct fi_info *info = NULL;
+
+    /* libfabric's own cache would stand between Dowel's and the device. */
+    setenv("FI_MR_CACHE_MAX_COUNT", "0", 1);
+    setenv("FI_MR_CACHE_MONITOR", "disabled", 1);
+    hints->caps = FI_RMA | FI_MSG;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->fabric_attr->prov_name = strdup(guest ? "verbs;ofi_rxm" : "tcp;ofi_rxm");
+    OK(fi_getinfo(FI_VERSION(1, 11), guest ? NULL : "127.0.0.1", NULL, guest ? 0 : FI_SOURCE, hints,
+                  &info));
+    return info;
+}
+
+static void move_data(void)
+{
+    struct fi_info *const info = find_provider();
+    struct dowel_domain_info described = {.size = sizeof(described)};
+    struct dowel_domain *domain;
+    struct fid_fabric *fabric;
+    struct fid_domain *theirs;
+    struct fid_av *av;
+    char name[64];
+    size_t len = sizeof(name);
+
+    OK(fi_fabric(info->fabric_attr, &fabric, NULL));
+    OK(fi_domain(fabric, info, &theirs, NULL));
+    OK(fi_av_open(theirs, &(struct fi_av_attr){.type = FI_AV_TABLE}, &av, NULL));
+    OK(fi_cq_open(theirs, &(struct fi_cq_attr){.format = FI_CQ_FORMAT_CONTEXT}, &cq, NULL));
+    for (size_t i = 0; i < COUNT(endpoints); i++) {
+        OK(fi_endpoint(theirs, info, &endpoints[i], NULL));
+        OK(fi_ep_bind(endpoints[i], &av->fid, 0));
+        OK(fi_ep_bind(endpoints[i], &cq->fid, FI_TRANSMIT | FI_RECV));
+        OK(fi_enable(endpoints[i]));
+    }
+    OK(fi_getname(&endpoints[1]->fid, name, &len));
+    EXPECT_EQ(fi_av_insert(av, name, 1, &target, 0, NULL), 1);
+
+    OK(dowel_domain_create_fabric(theirs, info, NULL, &domain));
+    OK(dowel_domain_query(domain, &described));
+    EXPECT_EQ(described.flags == DOWEL_DOMAIN_CONFINED,
+              info->domain_attr->threading != FI_THREAD_SAFE);
+    exercise(domain, transfer);
+
+    struct dowel_cache *const cache = open_cache(domain, 0, 0);
+    struct dowel_region *region;
+
+    EXPECT_EQ(dowel_cache_acquire(cache, name, 8, DOWEL_REMOTE_ATOMIC, &region), -ENOTSUP);
+    OK(dowel_cache_destroy(cache));
+    OK(dowel_domain_destroy(domain));
+    info->domain_attr->mr_mode |= FI_MR_ENDPOINT;
+    FAILS(dowel_domain_create_fabric(theirs, info, NULL, &domain), -EINVAL, "FI_MR_ENDPOINT");
+    _exit(0);
+}
+
+static void data_moves_through_fresh_pages_with_exact_rights(void **state)
+{
+    (void)state;
+    run_processes(1, move_data);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(declarations_match_the_headers),
+        cmocka_unit_test(data_moves_through_fresh_pages_with_exact_rights),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

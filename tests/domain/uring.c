@@ -1,0 +1,84 @@
+/* The io_uring domain's own rules. tests/cache/ moves data through it. */
+#include <liburing.h>
+
+#include "support/fake_domain.h"
+#include "support/job.h"
+
+static struct io_uring ring;
+static struct dowel_domain *domain;
+
+static void use_a_small_table(void)
+{
+    char *const pages = map_pages(NULL, 8 * PAGE);
+    struct dowel_domain *second;
+    struct dowel_region *region;
+    struct dowel_cost cost;
+    uint16_t index;
+
+    OK(io_uring_queue_init(2, &ring, 0));
+    FAILS(dowel_domain_create_uring(STDERR_FILENO, 0, 0, &domain), -EOPNOTSUPP,
+          "must be an io_uring");
+    FAILS(dowel_domain_create_uring(ring.ring_fd, 0, 20000, &domain), -EINVAL, "20000");
+    OK(dowel_domain_create_uring(ring.ring_fd, ring.flags, 2, &domain));
+    EXPECT_EQ(dowel_domain_create_uring(ring.ring_fd, ring.flags, 2, &second), -EBUSY);
+    OK(dowel_domain_get_cost(domain, &cost));
+    EXPECT(cost.fixed_ns + cost.ns_per_byte > 0);
+
+    struct dowel_cache *const cache = open_cache(domain, 0, 0);
+
+    for (size_t i = 0; i < 8; i++) {
+        region = acquire(cache, pages + i * PAGE, 8, DOWEL_STABLE);
+        OK(dowel_region_uring(region, &index));
+        EXPECT(index < 2);
+        EXPECT_EQ(dowel_region_verbs(region, NULL, NULL, NULL), -EINVAL);
+        EXPECT_EQ(dowel_region_fabric(region, NULL, NULL, NULL), -EINVAL);
+        dowel_cache_release(cache, region);
+    }
+    FAILS(dowel_cache_acquire(cache, pages, 8, DOWEL_REMOTE_READ, &region), -ENOTSUP,
+          "remote rights");
+    OK(dowel_cache_destroy(cache));
+    OK(dowel_domain_destroy(domain));
+    OK(dowel_domain_create_uring(ring.ring_fd, ring.flags, 2, &domain));
+    OK(dowel_domain_destroy(domain));
+}
+
+static void use_a_single_issuer(void)
+{
+    struct dowel_domain_info info = {.size = sizeof(info)};
+
+    OK(io_uring_queue_init(2, &ring, IORING_SETUP_SINGLE_ISSUER));
+    OK(dowel_domain_create_uring(ring.ring_fd, ring.flags, 0, &domain));
+    OK(dowel_domain_query(domain, &info));
+    EXPECT(info.flags == DOWEL_DOMAIN_CONFINED && info.max_regions == 1024 && info.max_len == GIB);
+    OK(dowel_domain_destroy(domain));
+}
+
+static void run_if_possible(unsigned flags, void (*body)(void))
+{
+    if (io_uring_queue_init(2, &ring, flags))
+        SKIP_BECAUSE("this kernel gives no such io_uring");
+    io_uring_queue_exit(&ring);
+    run_processes(1, body);
+}
+
+static void indices_are_reused_and_the_table_is_given_back(void **state)
+{
+    (void)state;
+    run_if_possible(0, use_a_small_table);
+}
+
+static void a_single_issuer_ring_is_confined(void **state)
+{
+    (void)state;
+    run_if_possible(IORING_SETUP_SINGLE_ISSUER, use_a_single_issuer);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(indices_are_reused_and_the_table_is_given_back),
+        cmocka_unit_test(a_single_issuer_ring_is_confined),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

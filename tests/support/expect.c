@@ -1,0 +1,86 @@
+#include "expect.h"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+int rank;
+int nranks = 1;
+
+void rank_fail(const char *file, int line, const char *format, ...)
+{
+    char text[512];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    fprintf(stderr, "%s:%d: rank %d of %d: %s\n  last error: %s\n", file, line, rank, nranks, text,
+            dowel_last_error());
+    _exit(1);
+}
+
+void expect_filled(const void *bytes, size_t len, int value)
+{
+    const unsigned char *const first = bytes;
+
+    EXPECT(!len || (*first == (unsigned char)value && memcmp(first, first + 1, len - 1) == 0));
+}
+
+pthread_t start_thread(void *(*body)(void *), void *arg)
+{
+    pthread_t thread;
+
+    OK(pthread_create(&thread, NULL, body, arg));
+    return thread;
+}
+
+void join_thread(pthread_t thread)
+{
+    OK(pthread_join(thread, NULL));
+}
+
+uint64_t test_seed(void)
+{
+    const char *const text = getenv("DOWEL_TEST_SEED");
+    const uint64_t seed = text ? strtoull(text, NULL, 0) : 20261225;
+
+    printf("DOWEL_TEST_SEED=%llu\n", (unsigned long long)seed);
+    fflush(stdout);
+    return seed;
+}
+
+char *map_pages(void *addr, size_t len)
+{
+    char *const pages = mmap(addr, len, PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS | (addr ? MAP_FIXED : 0), -1, 0);
+
+    EXPECT(pages != MAP_FAILED);
+    return pages;
+}
+
+static void filter_calls(int number, unsigned verdict, unsigned otherwise)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, verdict),
+        BPF_STMT(BPF_RET | BPF_K, otherwise),
+    };
+    const struct sock_fprog program = {COUNT(filter), filter};
+
+    OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+}
+
+void deny_system_call(int number, int code)
+{
+    filter_calls(number, SECCOMP_RET_ERRNO | code, SECCOMP_RET_ALLOW);
+}
+
+void allow_only_exit(void)
+{
+    filter_calls(SYS_exit_group, SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS);
+}
