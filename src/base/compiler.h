@@ -25,6 +25,13 @@
 #define DW_KIB ((uint64_t)1 << 10)
 #define DW_MIB ((uint64_t)1 << 20)
 
+/* The value, with whatever the compiler knew of it forgotten. */
+DW_INLINE uint64_t dw_opaque(uint64_t value)
+{
+    __asm__("" : "+r"(value));
+    return value;
+}
+
 static inline uint64_t dw_min(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

@@ -52,9 +52,10 @@ DW_INLINE struct dw_lane *dw_lane_of(const struct dw_lanes *lanes)
     return lanes->of_thread[dw_thread_index];
 }
 
+/* By the entry's address, so that the CPU can go on to the next hit while the entry is loading. */
 DW_INLINE _Atomic uint64_t *dw_slot_of(struct dw_lane *lane, const struct dw_cached *entry)
 {
-    return &lane->slots[entry->id % DW_LANE_SLOTS];
+    return &lane->slots[(uintptr_t)entry / sizeof(*entry) % DW_LANE_SLOTS];
 }
 
 /* False if the slot is counting another entry. */

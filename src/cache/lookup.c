@@ -33,9 +33,10 @@ DW_NOINLINE static void release_slowly(struct dw_cached *entry, int change)
     pthread_mutex_unlock(&cache->lock);
 }
 
-DW_INLINE void release(struct dw_cached *entry)
+/* cache is the entry's. */
+DW_INLINE void release_in(const struct dowel_cache *cache, struct dw_cached *entry)
 {
-    struct dw_lane *const lane = dw_lane_of(&entry->cache->lanes);
+    struct dw_lane *const lane = dw_lane_of(&cache->lanes);
 
     if (dw_unlikely(!lane || !dw_lane_drop(lane, entry)))
         release_slowly(entry, -1);
@@ -43,12 +44,23 @@ DW_INLINE void release(struct dw_cached *entry)
         release_slowly(entry, 0);
 }
 
+DW_NOINLINE static void release(struct dw_cached *entry)
+{
+    release_in(entry->cache, entry);
+}
+
 void dowel_cache_release(struct dowel_cache *cache, struct dowel_region *region)
 {
-    /* The region knows its cache, so naming the wrong one does no harm. */
-    (void)cache;
-    if (dw_likely(region))
-        release(DW_CONTAINER(region, struct dw_cached, region));
+    if (dw_unlikely(!region))
+        return;
+
+    struct dw_cached *const entry = DW_CONTAINER(region, struct dw_cached, region);
+
+    /* The argument is at hand sooner than the entry's own word, which has the last say. */
+    if (dw_likely(dw_opaque((uintptr_t)entry->cache - (uintptr_t)cache) == 0))
+        release_in(cache, entry);
+    else
+        release(entry);
 }
 
 /* Move the holds that a slot is counting to their entry, so that the slot can count another. */
