@@ -5,8 +5,8 @@ add_library(dowel_objects OBJECT
     base/load.c
     base/log.c
     base/opts.c
+    base/per_thread.c
     base/room.c
-    base/thread_index.c
     base/unix.c
     base/version.c
     base/wait.c
@@ -28,6 +28,12 @@ add_library(dowel_objects OBJECT
     cache/reaper.c
     cache/retire.c
     cache/watch.c
+    pool/arena.c
+    pool/banks.c
+    pool/blocks.c
+    pool/pins.c
+    pool/pool.c
+    pool/space.c
     boot/boot.c
     boot/pmi.c
     boot/pmi_wire.c
@@ -36,9 +42,15 @@ add_library(dowel_objects OBJECT
     transport/shm/cells.c
     transport/shm/heap.c
     transport/shm/latch.c
-    transport/shm/meet.c
     transport/shm/node.c
     transport/shm/rendezvous.c
+    team/arrival.c
+    team/collective.c
+    team/place.c
+    team/reduce.c
+    team/share.c
+    team/split.c
+    team/step.c
     team/team.c
     team/world.c
     gmem/accumulate.c
@@ -50,7 +62,6 @@ add_library(dowel_objects OBJECT
     gmem/layout.c
     gmem/lifecycle.c
     gmem/pending.c
-    gmem/place.c
     gmem/range_lock.c
     gmem/shape.c
     gmem/thread.c

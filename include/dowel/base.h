@@ -17,6 +17,13 @@
 #define DOWEL_API __attribute__((visibility("default")))
 #endif
 
+/* Keeps GCC from warning that a buffer, which is not read, is not initialised. */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__) && !defined(DOWEL_BUILDING)
+#define DOWEL_ADDR_NOT_READ __attribute__((access(none, 2)))
+#else
+#define DOWEL_ADDR_NOT_READ
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -29,6 +36,11 @@ enum dowel_type {
     DOWEL_DOUBLE,
     DOWEL_COMPLEX_FLOAT,
     DOWEL_COMPLEX_DOUBLE,
+};
+
+/** Names a non-blocking operation. A plain value that needs no freeing; all zero is complete. */
+struct dowel_request {
+    uint64_t id;
 };
 
 enum dowel_log_level {

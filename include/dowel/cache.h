@@ -12,13 +12,6 @@ extern "C" {
 struct dowel_cache;
 struct iovec;
 
-/* Keeps GCC from warning that a buffer, which is not read, is not initialised. */
-#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__) && !defined(DOWEL_BUILDING)
-#define DOWEL_ADDR_NOT_READ __attribute__((access(none, 2)))
-#else
-#define DOWEL_ADDR_NOT_READ
-#endif
-
 /** Beside the access rights: "I invalidate this range before its pages go away." */
 enum { DOWEL_STABLE = 256 };
 

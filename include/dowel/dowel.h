@@ -2,10 +2,13 @@
 #ifndef DOWEL_DOWEL_H
 #define DOWEL_DOWEL_H
 
+#include <dowel/banks.h>
 #include <dowel/base.h>
 #include <dowel/cache.h>
+#include <dowel/collective.h>
 #include <dowel/domain.h>
 #include <dowel/gmem.h>
+#include <dowel/pool.h>
 #include <dowel/team.h>
 #include <dowel/transfer.h>
 #include <dowel/view.h>

@@ -2,7 +2,7 @@
 #ifndef DOWEL_GMEM_H
 #define DOWEL_GMEM_H
 
-#include <dowel/team.h>
+#include <dowel/collective.h>
 
 #ifdef __cplusplus
 extern "C" {

@@ -8,6 +8,7 @@
 extern "C" {
 #endif
 
+struct dowel_pool;
 struct dowel_team;
 
 /**
@@ -47,7 +48,7 @@ struct dowel_init_opts {
 DOWEL_API int dowel_init(const struct dowel_init_opts *opts, struct dowel_team **world);
 
 /**
- * Leave the job, and destroy the global memories that remain on it. Collective.
+ * Leave the job, and destroy the teams and global memories that remain in it. Collective.
  *
  * @retval -EBUSY       A view is open on some rank; nothing was freed.
  * @retval -ECONNRESET  A rank is dead. The team is freed all the same.
@@ -62,14 +63,25 @@ DOWEL_API int dowel_team_rank(const struct dowel_team *team);
 DOWEL_API int dowel_team_size(const struct dowel_team *team);
 
 /**
- * Wait until every rank has called. Collective. Does not flush: see dowel_sync().
+ * Split a team into one for each color. Collective. Different teams' collectives are independent,
+ * and may run on different threads at once.
  *
- * After either error below, every collective call on the team fails in the same way.
- *
- * @retval -ECONNRESET  A rank is dead.
- * @retval -EPROTO      Ranks made different collective calls.
+ * @param color  Negative to join none; *part is then NULL.
+ * @param key    Ranks in the new team are in the order of their keys, and then of their old ranks.
+ * @param part   Set only on success; free with dowel_team_destroy(). It may outlive team.
  */
-DOWEL_API int dowel_barrier(struct dowel_team *team);
+DOWEL_API int dowel_team_split(struct dowel_team *team, int color, int key,
+                               struct dowel_team **part);
+
+/**
+ * End a team from dowel_team_split(), and the global memories on it. Collective. The errors are
+ * those of dowel_finalize().
+ */
+DOWEL_API int dowel_team_destroy(struct dowel_team *team);
+
+/** A pool for transfer buffers, shared by all teams of the job. Its blocks end at dowel_finalize().
+ */
+DOWEL_API struct dowel_pool *dowel_team_pool(const struct dowel_team *team);
 
 #ifdef __cplusplus
 }

@@ -26,11 +26,6 @@ enum {
     DOWEL_MAX_DIMS = 8,
 };
 
-/** Names a non-blocking operation. A plain value that needs no freeing; all zero is complete. */
-struct dowel_request {
-    uint64_t id;
-};
-
 /** One dimension of a strided transfer: count repeats of the dimensions before it. */
 struct dowel_dim {
     uint64_t count;

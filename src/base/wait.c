@@ -17,19 +17,49 @@
 /* Longer than a wake-up takes. Were it shorter, two ranks could fall asleep in turn for ever. */
 #define WHOLE_SPIN (200 * DW_US)
 
-enum { TURNS_PER_CLOCK = 32 };
+#define SLOW_YIELD DW_MS
+
+enum { TURNS_PER_CLOCK = 32, SHUN_FACTOR = 30 };
 
 static struct timespec to_timespec(uint64_t ns)
 {
     return (struct timespec){.tv_sec = (time_t)(ns / SECOND), .tv_nsec = (long)(ns % SECOND)};
 }
 
-uint64_t dw_now(void)
+static uint64_t read_clock(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+uint64_t dw_now(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+uint64_t dw_now_roughly(void)
+{
+    return read_clock(CLOCK_MONOTONIC_COARSE);
+}
+
+/* A yield hands a program that computes its whole time slice, where a sleeper would be woken ahead
+ * of it. So after a slow yield, the process sleeps instead for a while. */
+static bool try_to_yield(uint64_t now)
+{
+    static _Atomic uint64_t shunned_until;
+
+    if (now < atomic_load_explicit(&shunned_until, memory_order_relaxed))
+        return false;
+    sched_yield();
+
+    const uint64_t took = dw_now() - now;
+
+    if (took > SLOW_YIELD)
+        atomic_store_explicit(&shunned_until, now + dw_min(SHUN_FACTOR * took, SECOND),
+                              memory_order_relaxed);
+    return true;
 }
 
 bool dw_spin(struct dw_spin *spin)
@@ -45,11 +75,7 @@ bool dw_spin(struct dw_spin *spin)
         spin->began = now;
     if (now - spin->began > PURE_SPIN)
         spin->crowded = true;
-    if (now - spin->began > WHOLE_SPIN)
-        return false;
-    if (spin->crowded)
-        sched_yield();
-    return true;
+    return now - spin->began <= WHOLE_SPIN && (!spin->crowded || try_to_yield(now));
 }
 
 void dw_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t ns)

@@ -29,8 +29,23 @@ static inline void dw_pause(void)
 #endif
 }
 
+/* Empties the store buffer: of two ranks that write, fence and read, one sees the other's write. */
+static inline void dw_fence(void)
+{
+#if defined(__x86_64__)
+    /* Compilers use mfence, which is four times slower, or lock the return address and so delay the
+     * return. Adding zero below the stack pointer changes nothing. */
+    __asm__ volatile("lock addl $0, -64(%%rsp)" : : : "memory", "cc");
+#else
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
 /* Monotonic nanoseconds. */
 uint64_t dw_now(void);
+
+/* The same, a few milliseconds late, and several times cheaper. */
+uint64_t dw_now_roughly(void);
 
 /* Let a moment pass. Returns false once it is time to sleep instead. */
 bool dw_spin(struct dw_spin *spin);

@@ -107,7 +107,7 @@ static void free_cache(struct dowel_cache *cache)
         free(cache->slabs[i]);
     free(cache->slabs);
     dw_index_destroy(&cache->index);
-    dw_lanes_destroy(&cache->lanes);
+    dw_per_thread_destroy(&cache->lanes);
     free(cache);
 }
 
@@ -138,7 +138,7 @@ static int set_up(struct dowel_cache *cache, const struct dowel_cache_opts *opts
     if (!err)
         err = dw_index_init(&cache->index, granule);
     if (!err)
-        err = dw_lanes_init(&cache->lanes);
+        err = dw_per_thread_init(&cache->lanes);
     if (!err && !device)
         err = dw_mappings_init();
     return err;

@@ -18,7 +18,7 @@ struct dowel_cache {
     /* Watched entries are right while the epoch is this. It never is, unless the cache is hooked.
      */
     _Atomic uint64_t trusted_epoch;
-    struct dw_lanes lanes;
+    struct dw_per_thread lanes;
     struct dw_index index;
 
     /* Fixed at creation. */

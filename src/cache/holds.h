@@ -7,7 +7,7 @@
 #ifndef DW_CACHE_HOLDS_H
 #define DW_CACHE_HOLDS_H
 
-#include "base/thread_index.h"
+#include "base/per_thread.h"
 #include "cache/entry.h"
 
 enum { DW_LANE_SLOTS = 128 };
@@ -16,41 +16,19 @@ enum { DW_LANE_SLOTS = 128 };
 #define DW_SLOT_MOST ((uint64_t)1 << 31)
 
 struct dw_lane {
-    _Atomic uint64_t slots[DW_LANE_SLOTS];
+    struct dw_thread_state state;
     _Atomic uint64_t hits;
-    struct dw_lane *next;
+    _Atomic uint64_t slots[DW_LANE_SLOTS];
 };
-
-struct dw_lanes {
-    /* By thread index. A forked child finds zeros here, so it can hit nothing. */
-    struct dw_lane **of_thread;
-    /* The rest is guarded by the cache's lock. */
-    struct dw_lane *all;
-    bool usable; /* Otherwise there are no lanes, and every hold takes the lock. */
-};
-
-int dw_lanes_init(struct dw_lanes *lanes);
-void dw_lanes_destroy(struct dw_lanes *lanes);
 
 /* These need the cache's lock. */
 
-/* Give the calling thread a lane, if it can have one. */
-void dw_lanes_join(struct dw_lanes *lanes);
-
-/* Call between ending entries and counting their holds. */
-void dw_lanes_order(const struct dw_lanes *lanes);
-
 /* Exact enough to trust a 0 only for an entry that has been ended and ordered. */
-int64_t dw_holds_on(const struct dw_lanes *lanes, const struct dw_cached *entry);
+int64_t dw_holds_on(const struct dw_per_thread *lanes, const struct dw_cached *entry);
 
-uint64_t dw_lanes_hits(const struct dw_lanes *lanes);
+uint64_t dw_lanes_hits(const struct dw_per_thread *lanes);
 
 /* These do not. */
-
-DW_INLINE struct dw_lane *dw_lane_of(const struct dw_lanes *lanes)
-{
-    return lanes->of_thread[dw_thread_index];
-}
 
 /* By the entry's address, so that the CPU can go on to the next hit while the entry is loading. */
 DW_INLINE _Atomic uint64_t *dw_slot_of(struct dw_lane *lane, const struct dw_cached *entry)

@@ -36,7 +36,7 @@ DW_NOINLINE static void release_slowly(struct dw_cached *entry, int change)
 /* cache is the entry's. */
 DW_INLINE void release_in(const struct dowel_cache *cache, struct dw_cached *entry)
 {
-    struct dw_lane *const lane = dw_lane_of(&cache->lanes);
+    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
 
     if (dw_unlikely(!lane || !dw_lane_drop(lane, entry)))
         release_slowly(entry, -1);
@@ -75,9 +75,9 @@ static void vacate(struct dowel_cache *cache, _Atomic uint64_t *slot)
 static struct dw_cached *hold_with_lock(struct dowel_cache *cache, const struct dw_want *want)
 {
     pthread_mutex_lock(&cache->lock);
-    dw_lanes_join(&cache->lanes);
+    dw_per_thread_join(&cache->lanes, sizeof(struct dw_lane));
 
-    struct dw_lane *const lane = dw_lane_of(&cache->lanes);
+    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
     struct dw_cached *const entry = dw_index_find(&cache->index, want, true);
 
     if (entry && !lane)
@@ -91,7 +91,7 @@ static struct dw_cached *hold_with_lock(struct dowel_cache *cache, const struct 
 /* An entry that suited when it was held, or NULL if there is none. */
 static struct dw_cached *hold(struct dowel_cache *cache, const struct dw_want *want)
 {
-    struct dw_lane *const lane = dw_lane_of(&cache->lanes);
+    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
     struct dw_cached *const entry = lane ? dw_index_find(&cache->index, want, false) : NULL;
 
     if (entry && dw_lane_hold(lane, entry)) {
@@ -184,7 +184,7 @@ static int look_up(struct dowel_cache *cache, const void *addr, size_t len, unsi
     if (!entry && (flags & DOWEL_STABLE) && dw_cache_watches(cache))
         entry = search_watched(cache, want.lo, want.hi, flags, pins, trust);
 
-    struct dw_lane *const lane = dw_lane_of(&cache->lanes);
+    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
 
     if (!entry || !lane) {
         pthread_mutex_lock(&cache->lock);
@@ -240,7 +240,7 @@ DW_INLINE bool hit_quickly(const struct dowel_cache *cache, uintptr_t lo, size_t
         dw_unlikely((lo | (len - 1)) >= DW_ADDRESS_END / 2))
         return false;
 
-    struct dw_lane *const lane = dw_lane_of(&cache->lanes);
+    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
     const uint64_t classes = dw_index_classes_for(&cache->index, lo, lo + len);
 
     if (dw_unlikely(!lane) || dw_unlikely(!classes))

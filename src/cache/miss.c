@@ -27,13 +27,10 @@ bool dw_cache_trusts(struct dowel_cache *cache, enum dw_trust *trust)
 
 static int check_size(const struct dowel_cache *cache, const struct dowel_region *region)
 {
-    const struct dowel_domain *const domain = cache->domain;
+    const int err = dw_region_check_len(region);
 
-    if (region->len > domain->ops.max_len)
-        return dw_fail(-E2BIG,
-                       "%zu bytes at %p exceed the %zu that the domain \"%s\" pins at once; "
-                       "split the buffer",
-                       region->len, (void *)region->addr, domain->ops.max_len, domain->name);
+    if (err)
+        return err;
     if (region->len > cache->stats.max_bytes)
         return dw_fail(-ENOMEM,
                        "%zu bytes at %p exceed the cache's whole budget of %" PRIu64

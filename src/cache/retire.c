@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "cache/watch.h"
 
-/* Entries that end together share one costly dw_lanes_order(). */
+/* Entries that end together share one costly dw_per_thread_order(). */
 struct batch {
     struct dowel_cache *cache;
     uint32_t only; /* Tag bits that an entry needs, to be ended. */
@@ -51,7 +51,7 @@ static void end_entry(struct dw_cached *entry, void *ctx)
 static void close_batch(struct batch *batch)
 {
     if (!dw_list_empty(&batch->ended))
-        dw_lanes_order(&batch->cache->lanes);
+        dw_per_thread_order(&batch->cache->lanes);
     for (struct dw_link *link = batch->ended.next, *next; link != &batch->ended; link = next) {
         next = link->next;
         dw_cache_settle(batch->cache, dw_cached_at(link));

@@ -13,7 +13,7 @@
 enum { TRIES = 7 };
 
 /* The best of a few tries, since a disturbance only ever adds time. */
-static int time_pin(const struct dowel_domain *domain, char *addr, size_t len, double *ns)
+static int time_pin(struct dowel_domain *domain, char *addr, size_t len, double *ns)
 {
     uint64_t best = UINT64_MAX;
 
@@ -46,7 +46,7 @@ static double time_copy(char *dst, const char *src, size_t len)
 }
 
 /* buffer has twice `large` bytes. */
-static int fit_line(const struct dowel_domain *domain, char *buffer, size_t small, size_t large,
+static int fit_line(struct dowel_domain *domain, char *buffer, size_t small, size_t large,
                     struct dowel_cost *cost)
 {
     double small_ns = 0;
@@ -75,7 +75,7 @@ static int fit_line(const struct dowel_domain *domain, char *buffer, size_t smal
     return 0;
 }
 
-static int measure(const struct dowel_domain *domain, struct dowel_cost *cost)
+static int measure(struct dowel_domain *domain, struct dowel_cost *cost)
 {
     if (domain->ops.flags & DOWEL_DOMAIN_DEVICE)
         return dw_fail(-ENODATA,

@@ -99,6 +99,18 @@ static const char *remedy(const struct dowel_region *region, int err)
                                                                   : "";
 }
 
+int dw_region_check_len(const struct dowel_region *region)
+{
+    const struct dowel_domain *const domain = region->domain;
+
+    if (region->len > domain->ops.max_len)
+        return dw_fail(-E2BIG,
+                       "%zu bytes at %p exceed the %zu that the domain \"%s\" pins at once; "
+                       "split the buffer",
+                       region->len, (void *)region->addr, domain->ops.max_len, domain->name);
+    return 0;
+}
+
 int dw_region_pin(struct dowel_region *region)
 {
     const struct dowel_domain *const domain = region->domain;

@@ -38,7 +38,7 @@ struct dowel_domain {
 
 struct dowel_region {
     void *handle;
-    const struct dowel_domain *domain;
+    struct dowel_domain *domain;
     char *addr;
     size_t len;
     unsigned access;
@@ -47,6 +47,9 @@ struct dowel_region {
 /* On failure, closes ctx. */
 int dw_domain_create(const struct dowel_domain_ops *ops, const struct dw_backend *backend,
                      void *ctx, struct dowel_domain **domain);
+
+/* -E2BIG if the domain cannot pin a range this long. */
+int dw_region_check_len(const struct dowel_region *region);
 
 /* Pin the range that region describes, and set its handle. */
 int dw_region_pin(struct dowel_region *region);

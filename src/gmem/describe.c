@@ -24,7 +24,7 @@ DW_PRINTF(2, 3) static void print(struct text *text, const char *format, ...)
 /* One line for each run of ranks whose parts are equal. */
 static void print_parts(struct text *text, const struct dowel_gmem *gmem)
 {
-    const int nranks = gmem->team->node.size;
+    const int nranks = gmem->team->size;
 
     for (int first = 0, end; first < nranks; first = end) {
         const struct dw_part *const part = &gmem->parts[first];
@@ -51,7 +51,7 @@ static void print_counts(struct text *text, const struct dowel_gmem *gmem)
     uint64_t counts[DW_COUNTERS];
 
     dw_tallies_sum(gmem, counts);
-    print(text, "calls by rank %d:\n", gmem->team->node.rank);
+    print(text, "calls by rank %d:\n", gmem->team->rank);
     print_transfers(text, "gets", &counts[DW_GETS], counts[DW_WORD_GETS]);
     print_transfers(text, "puts", &counts[DW_PUTS], counts[DW_WORD_PUTS]);
     print_transfers(text, "accumulates", &counts[DW_ACCUMULATES], counts[DW_WORD_ACCUMULATES]);

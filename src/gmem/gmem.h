@@ -26,11 +26,10 @@ struct dw_tally;
 struct dw_thread;
 
 struct dowel_gmem {
-    /* One for each rank, then an empty one that starts at the total. */
-    struct dw_part *parts;
     uint64_t total;
     uint64_t reciprocal; /* 2^64 / the mean size of a part: guesses an owner with no division. */
     const struct dw_kernels *kernels;
+    const struct dw_node *node;
     struct dowel_team *team;
 
     /* The creating thread reaches its counters in fewer steps than the others (thread.h). */
@@ -46,6 +45,9 @@ struct dowel_gmem {
     uint64_t id;
     struct dw_block block;
     char name[32];
+
+    /* One for each rank, then an empty one that starts at the total. */
+    struct dw_part parts[];
 };
 
 /* The offsets that a call counts from, and must stay within: all of the memory, or one part. */
@@ -130,7 +132,7 @@ DW_INLINE const struct dw_part *dw_part_named(const struct dowel_gmem *gmem, int
 {
     if (rank == DOWEL_GLOBAL)
         return dw_part_holding(gmem, *offset, len);
-    if (dw_unlikely(!gmem || (unsigned)rank >= (unsigned)gmem->team->node.size))
+    if (dw_unlikely(!gmem || (unsigned)rank >= (unsigned)gmem->team->size))
         return NULL;
 
     const struct dw_part *const part = &gmem->parts[rank];

@@ -13,7 +13,7 @@ int dw_guard_try(const struct dowel_gmem *gmem, const struct dw_part *part, uint
     for (size_t i = 0; !err && i < (first == last ? 1 : 2); i++) {
         struct dw_latch *const stripe = dw_part_stripe(part, order[i]);
 
-        err = dw_latch_take(&gmem->team->node, stripe);
+        err = dw_latch_take(gmem->node, stripe);
         if (!err)
             guard->stripes[i] = stripe;
     }
@@ -66,7 +66,7 @@ int dw_guard_drain(const struct dw_claim *view)
             if (!dw_latch_held(stripe))
                 continue;
 
-            const int err = dw_latch_take(&view->gmem->team->node, stripe);
+            const int err = dw_latch_take(view->gmem->node, stripe);
 
             if (err)
                 return err;

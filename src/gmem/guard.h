@@ -35,7 +35,7 @@ DW_INLINE struct dw_latch *dw_guard_quickly(const struct dowel_gmem *gmem,
     struct dw_latch *const stripe = dw_part_stripe(part, (offset - part->start) / DW_CHUNK);
     const struct dw_table *const table = dw_part_table(part);
 
-    if (dw_unlikely(!dw_latch_try(&gmem->team->node, stripe)))
+    if (dw_unlikely(!dw_latch_try(gmem->node, stripe)))
         return NULL;
     if (dw_likely(dw_table_quiet(table)))
         return stripe;

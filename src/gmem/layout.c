@@ -9,7 +9,7 @@ const struct dw_part *dw_part_search(const struct dowel_gmem *gmem, uint64_t off
     const struct dw_part *part = gmem->parts;
 
     /* The last part that starts at or before offset, which skips the empty ones. */
-    for (size_t count = (size_t)gmem->team->node.size; count > 1; count -= count / 2)
+    for (size_t count = (size_t)gmem->team->size; count > 1; count -= count / 2)
         part += part[count / 2].start <= offset ? count / 2 : 0;
     return part;
 }
@@ -31,8 +31,8 @@ static int check_rank(const struct dowel_gmem *gmem, int rank, int beyond)
 {
     if (!gmem)
         return dw_fail_null("gmem");
-    if (rank < 0 || rank >= gmem->team->node.size + beyond)
-        return dw_fail(-EINVAL, "there is no rank %d in a team of %d", rank, gmem->team->node.size);
+    if (rank < 0 || rank >= gmem->team->size + beyond)
+        return dw_fail(-EINVAL, "there is no rank %d in a team of %d", rank, gmem->team->size);
     return 0;
 }
 
@@ -65,7 +65,7 @@ void dw_window_explain(const struct dw_window *window, uint64_t offset, uint64_t
 void *dowel_gmem_local(struct dowel_gmem *gmem)
 {
     if (gmem)
-        return gmem->parts[gmem->team->node.rank].data;
+        return gmem->parts[gmem->team->rank].data;
     dw_report(__func__, dw_fail_null("gmem"));
     return NULL;
 }

@@ -5,10 +5,11 @@
 
 #include "base/error.h"
 #include "base/opts.h"
-#include "gmem/place.h"
+
 #include "gmem/thread.h"
 #include "gmem/view.h"
-#include "transport/shm/meet.h"
+#include "team/collective.h"
+#include "team/place.h"
 
 static struct dowel_gmem *gmem_of(struct dw_tenant *tenant)
 {
@@ -34,13 +35,35 @@ static void free_handle(struct dowel_gmem *gmem)
     free(gmem);
 }
 
+static uint64_t stripes_for(uint64_t size)
+{
+    const uint64_t chunks = dw_min((size - 1) / DW_CHUNK + 1, DW_MAX_STRIPES);
+
+    return dw_floor_pow2(2 * chunks - 1);
+}
+
+static uint64_t header_for(uint64_t size)
+{
+    return size ? (stripes_for(size) + 1) * DW_LINE : 0;
+}
+
+/* Unmap the parts, and free the block except for the bytes that it shares with kept. */
+static void move_out(struct dowel_gmem *gmem, struct dw_block kept)
+{
+    /* On a broken team the others may still use the block, so it must keep its contents. */
+    if (!dw_team_broken(gmem->team))
+        dw_block_drop(gmem->team->job, gmem->block, kept);
+    for (int rank = 0; rank < gmem->team->size; rank++)
+        if (gmem->parts[rank].size)
+            dw_block_unmap(gmem->team, rank, gmem->parts[rank].data);
+}
+
 static void evict(struct dw_tenant *tenant)
 {
     struct dowel_gmem *const gmem = gmem_of(tenant);
-    const struct dw_placement placement = {gmem->parts, gmem->block};
 
-    dw_team_dismiss(tenant);
-    dw_placement_free(gmem->team, &placement, (struct dw_block){0});
+    dw_list_remove(&tenant->link);
+    move_out(gmem, (struct dw_block){0});
     free_handle(gmem);
 }
 
@@ -53,7 +76,8 @@ static int new_handle(struct dowel_team *team, const struct dowel_gmem_opts *giv
     if (err)
         return err;
 
-    struct dowel_gmem *const gmem = calloc(1, sizeof(*gmem));
+    struct dowel_gmem *const gmem =
+        calloc(1, sizeof(*gmem) + ((size_t)team->size + 1) * sizeof(*gmem->parts));
 
     if (!gmem)
         return dw_fail_alloc("a global memory's handle");
@@ -63,6 +87,7 @@ static int new_handle(struct dowel_team *team, const struct dowel_gmem_opts *giv
         return err;
     }
     gmem->team = team;
+    gmem->node = &team->job->node;
     gmem->kernels = team->kernels;
     gmem->id = team->tenants_ever;
     gmem->tenant = (struct dw_tenant){.check_idle = check_idle, .evict = evict};
@@ -76,68 +101,86 @@ static int new_handle(struct dowel_team *team, const struct dowel_gmem_opts *giv
     return dw_view_prepare();
 }
 
-static void move_in(struct dowel_gmem *gmem, const struct dw_placement *placement)
+static int place(struct dowel_team *team, int err, uint64_t size, const struct dw_block *old,
+                 struct dw_site **sites)
+{
+    const struct dw_site wish = {.asked = size,
+                                 .block.len = header_for(size) + dw_round_up(size, DW_LINE)};
+
+    return dw_place(team, err, wish, old, sites);
+}
+
+/* Frees sites. */
+static void move_in(struct dowel_gmem *gmem, struct dw_site *sites)
 {
     __extension__ typedef unsigned __int128 wide;
-    const uint64_t nranks = (uint64_t)gmem->team->node.size;
-    const uint64_t total = placement->parts[nranks].start;
+    const uint64_t nranks = (uint64_t)gmem->team->size;
+    uint64_t total = 0;
 
-    gmem->parts = placement->parts;
-    gmem->block = placement->block;
-    gmem->total = total;
+    for (size_t rank = 0; rank < nranks; rank++) {
+        const uint64_t size = sites[rank].asked;
+
+        gmem->parts[rank] = size
+                                ? (struct dw_part){total, size, sites[rank].base + header_for(size),
+                                                   stripes_for(size) - 1}
+                                : (struct dw_part){.start = total};
+        total += size;
+    }
+    gmem->parts[nranks].start = gmem->total = total;
+    gmem->block = sites[gmem->team->rank].block;
     /* Rounded up, so that a part's first byte is guessed right. At worst that guesses the empty
      * part at the end. */
     gmem->reciprocal = total > nranks ? (uint64_t)(((wide)nranks << 64) / total) + 1 : 0;
+    free(sites);
 }
 
 int dowel_gmem_create(struct dowel_team *team, size_t local_size,
                       const struct dowel_gmem_opts *opts, struct dowel_gmem **gmem)
 {
     struct dowel_gmem *created = NULL;
-    struct dw_placement placement;
-    int err = dw_team_check(team);
+    struct dw_site *sites;
+    int err = dw_call_begin(team, 0, DW_CALL_CREATE, 0);
 
     if (err)
         return dw_report(__func__, err);
 
     const int unready = gmem ? new_handle(team, opts, &created) : dw_fail_null("gmem");
 
-    err = dw_place(team, DW_TOPIC_CREATE, unready, local_size, NULL, &placement);
+    err = place(team, unready, local_size, NULL, &sites);
     if (err || unready) {
         if (created)
             free_handle(created);
         return dw_report(__func__, err);
     }
-    move_in(created, &placement);
-    dw_team_admit(team, &created->tenant);
+    move_in(created, sites);
+    dw_list_append(&team->tenants, &created->tenant.link);
+    team->tenants_ever++;
     *gmem = created;
     return 0;
 }
 
 /* Views come first: a flush could otherwise wait for one whose holder is waiting here. */
-static int quiesce(struct dowel_gmem *gmem, uint64_t topic)
+static int quiesce(struct dowel_gmem *gmem, enum dw_call_kind kind)
 {
-    const int err = dw_meet(&gmem->team->node, topic, check_idle(&gmem->tenant));
+    const int err = dw_team_agree_idle(gmem->team, kind | gmem->id << 8, check_idle(&gmem->tenant));
 
-    return err ? err : dw_meet(&gmem->team->node, topic, dw_pending_flush(gmem));
+    return err ? err : dw_agree(gmem->team, dw_pending_flush(gmem));
 }
 
 static int resize(struct dowel_gmem *gmem, size_t local_size)
 {
     struct dowel_team *const team = gmem->team;
-    const uint64_t topic = dw_topic_of(DW_TOPIC_RESIZE, gmem->id);
-    const struct dw_placement old = {gmem->parts, gmem->block};
-    struct dw_placement placement;
-    int err = quiesce(gmem, topic);
+    struct dw_site *sites;
+    int err = quiesce(gmem, DW_CALL_RESIZE);
 
     if (!err)
-        err = dw_place(team, topic, 0, local_size, &old.block, &placement);
+        err = place(team, 0, local_size, &gmem->block, &sites);
     if (err)
         return err;
-    dw_placement_free(team, &old, placement.block);
-    dw_placement_zero(team, &placement);
-    move_in(gmem, &placement);
-    return dw_meet(&team->node, topic, 0);
+    move_out(gmem, sites[team->rank].block);
+    dw_block_zero(team->job, sites[team->rank].block, sites[team->rank].base);
+    move_in(gmem, sites);
+    return dw_agree(team, 0);
 }
 
 int dowel_gmem_resize(struct dowel_gmem *gmem, size_t local_size)
@@ -149,17 +192,13 @@ int dowel_gmem_resize(struct dowel_gmem *gmem, size_t local_size)
 
 static int destroy(struct dowel_gmem *gmem)
 {
-    const int err = quiesce(gmem, dw_topic_of(DW_TOPIC_DESTROY, gmem->id));
+    const int err = quiesce(gmem, DW_CALL_DESTROY);
 
-    if (err && (err == -EBUSY || !dw_meet_broken(&gmem->team->node)))
-        return err;
-
-    /* Even on a broken team, an open view must stay good for its release. */
-    const int busy = err ? check_idle(&gmem->tenant) : 0;
-
-    if (busy)
-        return busy;
-    evict(&gmem->tenant);
+    /* A flush may have met the death of a rank before the team did. */
+    if (err == -ECONNRESET && !dw_team_broken(gmem->team))
+        dw_team_break(gmem->team, dw_team_find_dead(gmem->team) + 1);
+    if (!err || (err != -EBUSY && dw_team_broken(gmem->team)))
+        evict(&gmem->tenant);
     return err;
 }
 

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "gmem/guard.h"
 #include "gmem/thread.h"
-#include "transport/shm/meet.h"
+#include "team/collective.h"
 
 struct dw_piece {
     struct dw_piece *next;
@@ -139,23 +139,11 @@ DW_INLINE bool none_pending(const struct dowel_gmem *gmem)
     return !atomic_load_explicit(&gmem->pending.count, memory_order_acquire);
 }
 
-/* Empties the store buffer: of two ranks that write, flush and read, one sees the other's write. */
-DW_INLINE void fence(void)
-{
-#if defined(__x86_64__)
-    /* Compilers use mfence, which is four times slower, or lock the return address and so delay the
-     * return. Adding zero below the stack pointer changes nothing. */
-    __asm__ volatile("lock addl $0, -64(%%rsp)" : : : "memory", "cc");
-#else
-    atomic_thread_fence(memory_order_seq_cst);
-#endif
-}
-
 DW_INLINE int flush(struct dowel_gmem *gmem)
 {
     const int err = dw_likely(none_pending(gmem)) ? 0 : complete(gmem, 1, gmem->pending.issued);
 
-    fence();
+    dw_fence();
     return err;
 }
 
@@ -173,16 +161,17 @@ int dowel_flush(struct dowel_gmem *gmem)
 {
     if (dw_unlikely(!gmem || !none_pending(gmem)))
         return flush_slowly(gmem);
-    fence();
+    dw_fence();
     return 0;
 }
 
 int dowel_sync(struct dowel_gmem *gmem)
 {
-    const int err = gmem ? dw_team_check(gmem->team) : dw_fail_null("gmem");
+    int err = gmem ? dw_call_begin(gmem->team, 0, DW_CALL_BARRIER, 0) : dw_fail_null("gmem");
 
-    return dw_report(__func__,
-                     err ? err : dw_meet(&gmem->team->node, DW_TOPIC_BARRIER, flush(gmem)));
+    if (!err)
+        err = dw_agree(gmem->team, flush(gmem));
+    return dw_report(__func__, err);
 }
 
 static int check_request(const struct dowel_gmem *gmem, struct dowel_request request)

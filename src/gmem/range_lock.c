@@ -27,9 +27,9 @@ struct visit {
 
 static struct visit visit_for(const struct dw_claim *claim)
 {
-    struct dowel_team *const team = claim->gmem->team;
+    struct dw_job *const job = claim->gmem->team->job;
 
-    return (struct visit){.claim = claim, .node = &team->node, .cells = &team->cells};
+    return (struct visit){.claim = claim, .node = &job->node, .cells = &job->cells};
 }
 
 /* Steps *part through the claim's parts, from NULL. Returns the tables whose latch this rank has,

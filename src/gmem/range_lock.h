@@ -94,7 +94,7 @@ int dw_range_check_alive(const struct dw_claim *turn);
 
 DW_INLINE bool dw_range_acquire_alone(const struct dw_claim *claim)
 {
-    const struct dw_node *const node = &claim->gmem->team->node;
+    const struct dw_node *const node = claim->gmem->node;
     struct dw_table *const table = dw_part_table(claim->first);
 
     if (claim->first != claim->last || !dw_latch_try(node, &table->latch))
@@ -122,7 +122,7 @@ DW_INLINE bool dw_range_release_alone(const struct dw_claim *claim)
 {
     struct dw_table *const table = dw_part_table(claim->first);
 
-    if (claim->first != claim->last || !dw_latch_try(&claim->gmem->team->node, &table->latch))
+    if (claim->first != claim->last || !dw_latch_try(claim->gmem->node, &table->latch))
         return false;
 
     const bool alone = atomic_load_explicit(&table->head, memory_order_relaxed) == DW_SPARE_ENTRY &&

@@ -93,7 +93,7 @@ static int grow_tallies(struct dw_thread *thread)
 
 int dw_thread_enrol_slowly(const struct dowel_gmem *gmem)
 {
-    int err = dw_node_check_process(&gmem->team->node);
+    int err = dw_node_check_process(gmem->node);
 
     if (err)
         return err;

@@ -1,5 +1,6 @@
 #include "gmem/view.h"
 
+#include <dowel/pool.h>
 #include <dowel/view.h>
 
 #include <inttypes.h>
@@ -10,36 +11,26 @@
 #include "gmem/guard.h"
 #include "gmem/thread.h"
 
-/* Views with a copy up to this size are all alike, and threads keep a few for reuse. */
-#define SMALL_COPY (4 * DW_KIB)
+/* A copy this large is not worth keeping an arena for. */
+#define HUGE_COPY (32 * DW_MIB)
 
+/* Threads keep a few for reuse. */
 struct dowel_view {
     struct dowel_gmem *gmem; /* NULL once released. */
     struct dw_claim claim;   /* The range. It has parts unless it is empty. */
     char *data;
     bool locked;
     bool writes_back;
-    bool small;
-    alignas(DW_LINE) char copy[];
+    bool pooled;
+    alignas(DW_LINE) char tiny[DW_LINE]; /* A longer copy comes from the job's pool. */
 };
 
-DW_NOINLINE static struct dowel_view *new_view(uint64_t copy_len)
-{
-    const uint64_t room = dw_round_up(dw_max(copy_len, SMALL_COPY), DW_LINE);
-    struct dowel_view *const view = aligned_alloc(DW_LINE, sizeof(*view) + room);
-
-    if (view)
-        view->small = copy_len <= SMALL_COPY;
-    return view;
-}
-
-DW_INLINE struct dowel_view *take_view(uint64_t copy_len)
+DW_INLINE struct dowel_view *take_view(void)
 {
     struct dw_thread *const self = dw_self;
 
-    if (dw_likely(copy_len <= SMALL_COPY && self->nspares))
-        return self->spares[--self->nspares];
-    return new_view(copy_len);
+    return dw_likely(self->nspares) ? self->spares[--self->nspares]
+                                    : aligned_alloc(DW_LINE, sizeof(struct dowel_view));
 }
 
 DW_INLINE void give_view(struct dowel_view *view)
@@ -48,7 +39,7 @@ DW_INLINE void give_view(struct dowel_view *view)
 
     view->gmem = NULL;
     /* Threads that could not enrol share one stand-in. */
-    if (dw_likely(view->small && self->serial && self->nspares < DW_SPARE_VIEWS))
+    if (dw_likely(self->serial && self->nspares < DW_SPARE_VIEWS))
         self->spares[self->nspares++] = view;
     else
         free(view);
@@ -56,12 +47,41 @@ DW_INLINE void give_view(struct dowel_view *view)
 
 int dw_view_prepare(void)
 {
-    struct dowel_view *const view = take_view(0);
+    struct dowel_view *const view = take_view();
 
     if (!view)
         return dw_fail_alloc("a view");
     give_view(view);
     return 0;
+}
+
+DW_NOINLINE static int take_copy(struct dowel_view *view, uint64_t len)
+{
+    void *copy;
+    const int err = dowel_pool_alloc(view->gmem->team->job->pool, len, 0, &copy);
+
+    if (err)
+        return dw_fail(err, "no copy of %" PRIu64 " bytes at offset %" PRIu64 ": %s", len,
+                       view->claim.lo, dowel_last_error());
+    view->data = copy;
+    view->pooled = true;
+    return 0;
+}
+
+DW_NOINLINE static void give_copy(const struct dowel_view *view)
+{
+    struct dowel_pool *const pool = view->gmem->team->job->pool;
+
+    dowel_pool_free(pool, view->data);
+    if (view->claim.hi - view->claim.lo >= HUGE_COPY)
+        dowel_pool_trim(pool);
+}
+
+DW_INLINE void close_view(struct dowel_view *view)
+{
+    if (dw_unlikely(view->pooled))
+        give_copy(view);
+    give_view(view);
 }
 
 DW_INLINE int unlock(const struct dw_claim *claim)
@@ -94,11 +114,11 @@ DW_INLINE void copy_view(struct dowel_view *view, enum dw_direction direction)
     const uint64_t len = claim->hi - claim->lo;
 
     if (dw_unlikely(claim->first != claim->last))
-        dw_copy_range(claim->gmem, direction, claim->lo, view->copy, len);
+        dw_copy_range(claim->gmem, direction, claim->lo, view->data, len);
     else if (direction == DW_GET)
-        dw_copy(claim->gmem->kernels, view->copy, dw_part_address(claim->first, claim->lo), len);
+        dw_copy(claim->gmem->kernels, view->data, dw_part_address(claim->first, claim->lo), len);
     else
-        dw_copy(claim->gmem->kernels, dw_part_address(claim->first, claim->lo), view->copy, len);
+        dw_copy(claim->gmem->kernels, dw_part_address(claim->first, claim->lo), view->data, len);
 }
 
 DW_INLINE bool mode_known(unsigned mode)
@@ -142,21 +162,23 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
 
     const bool direct = (mode & DOWEL_DIRECT) && len && first == last;
     const bool copied = !direct && len;
-    struct dowel_view *const view = take_view(copied ? len : 0);
+    struct dowel_view *const view = take_view();
 
     if (dw_unlikely(!view))
-        return dw_fail(-ENOMEM, "out of memory for a copy of %zu bytes at offset %" PRIu64, len,
-                       offset);
+        return dw_fail_alloc("a view");
     view->gmem = gmem;
     view->claim = (struct dw_claim){gmem, first, last, offset, offset + len, dw_self->serial, true};
-    view->data = direct ? dw_part_address(first, offset) : view->copy;
+    view->data = direct ? dw_part_address(first, offset) : view->tiny;
+    view->pooled = false;
     view->locked = len && (mode & DOWEL_READWRITE) == DOWEL_READWRITE;
     view->writes_back = copied && (mode & DOWEL_WRITEONLY);
 
-    const int err = view->locked ? lock(&view->claim) : 0;
+    int err = dw_unlikely(copied && len > sizeof(view->tiny)) ? take_copy(view, len) : 0;
 
+    if (!err && view->locked)
+        err = lock(&view->claim);
     if (dw_unlikely(err)) {
-        give_view(view);
+        close_view(view);
         return err;
     }
     if (copied && (mode & DOWEL_READONLY))
@@ -205,7 +227,7 @@ int dowel_release(struct dowel_view *view)
         copy_view(view, DW_PUT);
     if (view->locked)
         err = unlock(&view->claim);
-    give_view(view);
+    close_view(view);
     if (dw_unlikely(untallied))
         gmem->untallied_releases++;
     else

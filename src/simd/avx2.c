@@ -4,6 +4,8 @@
 #define WIDTH ((size_t)32)
 
 #include "simd/add_kernels.h"
+#include "simd/combine_kernels.h"
 #include "simd/copy_kernel.h"
 
-const struct dw_kernels dw_kernels_avx2 = {.name = "avx2", .copy = copy, ADD_KERNELS};
+const struct dw_kernels dw_kernels_avx2 = {
+    .name = "avx2", .copy = copy, ADD_KERNELS, COMBINE_KERNELS};

@@ -4,6 +4,8 @@
 #define WIDTH ((size_t)16)
 
 #include "simd/add_kernels.h"
+#include "simd/combine_kernels.h"
 #include "simd/copy_kernel.h"
 
-const struct dw_kernels dw_kernels_portable = {.name = "portable", .copy = copy, ADD_KERNELS};
+const struct dw_kernels dw_kernels_portable = {
+    .name = "portable", .copy = copy, ADD_KERNELS, COMBINE_KERNELS};

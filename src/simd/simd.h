@@ -1,19 +1,22 @@
-/* Copy and add, chosen for the CPU at run time. All kernels give the same bits. */
+/* Copy, add and reduce, chosen for the CPU at run time. All kernels give the same bits. */
 #ifndef DW_SIMD_SIMD_H
 #define DW_SIMD_SIMD_H
 
-#include <dowel/base.h>
+#include <dowel/collective.h>
 
 #include <stdbool.h>
 #include <string.h>
 
 #include "base/compiler.h"
 
-enum { DW_TYPE_END = DOWEL_COMPLEX_DOUBLE + 1, DW_ELEMENT_MAX = 16 };
+enum { DW_TYPE_END = DOWEL_COMPLEX_DOUBLE + 1, DW_OP_END = DOWEL_XOR + 1, DW_ELEMENT_MAX = 16 };
 
 /* dst += src, or dst += *scale * src, over len bytes of whole elements. Any alignment will do.
  * dst and src are equal or apart. */
 typedef void dw_add_fn(char *dst, const char *src, size_t len, const void *scale);
+
+/* dst = first op second, likewise. dst is equal to each of the two, or apart from it. */
+typedef void dw_combine_fn(char *dst, const char *first, const char *second, size_t len);
 
 struct dw_kernels {
     const char *name;
@@ -21,6 +24,7 @@ struct dw_kernels {
     void (*copy)(char *dst, const char *src, size_t len);
     dw_add_fn *add[DW_TYPE_END];
     dw_add_fn *add_scaled[DW_TYPE_END];
+    dw_combine_fn *combine[DW_TYPE_END][DW_OP_END]; /* NULL where the type lacks the operation. */
 };
 
 extern const struct dw_kernels dw_kernels_portable, dw_kernels_avx2, dw_kernels_avx512;

@@ -1,58 +1,89 @@
 #ifndef DW_TEAM_TEAM_H
 #define DW_TEAM_TEAM_H
 
-#include <dowel/team.h>
+#include <dowel/collective.h>
 
+#include "base/list.h"
 #include "boot/boot.h"
+#include "pool/banks.h"
 #include "simd/simd.h"
 #include "transport/shm/arenas.h"
 #include "transport/shm/cells.h"
 #include "transport/shm/heap.h"
 #include "transport/shm/node.h"
 
-/* What a collective step is for. Ranks that disagree get -EPROTO. */
-enum dw_topic {
-    DW_TOPIC_BARRIER,
-    DW_TOPIC_INIT,
-    DW_TOPIC_FINALIZE,
-    DW_TOPIC_CREATE,
-    DW_TOPIC_RESIZE,
-    DW_TOPIC_DESTROY,
+/* What all teams of one dowel_init() share. */
+struct dw_job {
+    struct dw_node node;
+    struct dw_cells cells;
+    struct dw_boot boot;
+    struct dowel_pool *pool;
+
+    /* Guards the rest, since different teams' collectives may run at once. Never held in a wait. */
+    pthread_mutex_t lock;
+    struct dw_heap heap;
+    struct dw_arenas arenas;
+    struct dw_link teams;
 };
 
-/* The topic of a step that concerns one tenant. */
-static inline uint64_t dw_topic_of(enum dw_topic topic, uint64_t tenant)
-{
-    return tenant << 8 | topic;
-}
-
-/* Something that lives on a team, and that dowel_finalize() must therefore end. */
+/* Something that lives on a team, and that must therefore end with it. */
 struct dw_tenant {
-    struct dw_tenant *next;
-    struct dw_tenant **link;
+    struct dw_link link;
     /* 0, or -EBUSY with a message. */
     int (*check_idle)(struct dw_tenant *tenant);
-    /* Free it, with no word to the other ranks. Calls dw_team_dismiss(). */
+    /* Unlink and free it, with no word to the other ranks. */
     void (*evict)(struct dw_tenant *tenant);
 };
 
-struct dowel_team {
-    struct dw_node node;
-    const struct dw_kernels *kernels;
-    struct dw_cells cells;
+struct dw_desk;
 
-    /* Used only inside collective calls. */
-    struct dw_boot boot;
-    struct dw_heap heap;
-    struct dw_arenas arenas;
-    struct dw_tenant *tenants;
-    uint64_t tenants_ever; /* Equal on all ranks, so it names the next tenant. */
+struct dw_member {
+    struct dw_desk *desk; /* Its share of the team's memory (step.h). */
+    int node_rank;
 };
+
+/* All but the first four members are used only inside the team's collective calls. */
+struct dowel_team {
+    struct dw_job *job;
+    const struct dw_kernels *kernels;
+    int rank;
+    int size;
+
+    struct dowel_banks *banks; /* Over this rank's buffers. */
+    uint32_t calls;
+    uint64_t history; /* A hash of every call so far. */
+    uint64_t steps;
+    uint64_t settled; /* Every rank is known to have finished this many steps. */
+    int laggard;      /* The rank for which a bank is waiting... */
+    uint64_t awaited; /* ...to finish this many. */
+    uint64_t last_look;
+
+    uint64_t arrivals;     /* As in the desk. */
+    uint32_t barriers_met; /* Non-blocking ones that are known to be over. */
+
+    struct dw_block block; /* Empty for the world, whose desks are in the control segment. */
+    struct dw_link tenants;
+    uint64_t tenants_ever; /* Equal on all ranks, so it names the next tenant. */
+    struct dw_link link;
+    bool is_world;
+    struct dw_member members[];
+};
+
+/* A team of up to this many, with no members yet. */
+int dw_team_create(size_t capacity, struct dowel_team **team);
+
+/* Start using a team whose job, rank, size and members are set. */
+void dw_team_open(struct dowel_team *team);
+
+/* 0, or the -EBUSY of one of its tenants. */
+int dw_team_check_idle(struct dowel_team *team);
+
+void dw_team_evict_tenants(struct dowel_team *team);
+
+/* Free it, with no word to the other ranks. Its block stays taken. */
+void dw_team_free(struct dowel_team *team);
 
 /* Whether this process may make collective calls on team, which may be NULL. */
 int dw_team_check(const struct dowel_team *team);
-
-void dw_team_admit(struct dowel_team *team, struct dw_tenant *tenant);
-void dw_team_dismiss(struct dw_tenant *tenant);
 
 #endif

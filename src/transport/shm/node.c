@@ -11,19 +11,24 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/fork.h"
-#include "base/wait.h"
+
 #include "transport/shm/rendezvous.h"
 
-static uint64_t header_bytes(const struct dw_node *node)
-{
-    const uint64_t posts = 2 * (uint64_t)node->size * sizeof(struct dw_post);
+#define HEADER_BYTES (64 * DW_KIB)
 
-    return dw_round_up(sizeof(struct dw_control) + posts, 4 * DW_KIB);
+static uint64_t desk_offset(int rank)
+{
+    return HEADER_BYTES + (uint64_t)rank * DW_NODE_DESK_BYTES;
+}
+
+void *dw_node_desk(const struct dw_node *node, int rank)
+{
+    return (char *)node->control + desk_offset(rank);
 }
 
 static uint64_t control_bytes(const struct dw_node *node)
 {
-    return header_bytes(node) + (uint64_t)node->size * DW_NODE_CELL_BYTES;
+    return desk_offset(node->size) + (uint64_t)node->size * DW_NODE_CELL_BYTES;
 }
 
 /* Past the limit the kernel sends SIGXFSZ, which would end the process. */
@@ -75,7 +80,7 @@ static int create_segments(struct dw_node *node)
         return err;
     if (ftruncate(node->fds[0], (off_t)control_bytes(node)))
         return dw_fail_errno("cannot size the control segment");
-    return dw_segment_reserve(node->fds[0], 0, header_bytes(node));
+    return dw_segment_reserve(node->fds[0], 0, sizeof(struct dw_control));
 }
 
 /* A rank lives while it holds a lock on its byte of the control segment. The kernel drops such a
@@ -127,11 +132,11 @@ static int attach(void *ctx)
     /* A core dump would allocate every page that it reads. */
     madvise(base, control_bytes(node), MADV_DONTDUMP);
     node->control = base;
-    node->cells = (char *)base + header_bytes(node);
+    node->cells = (char *)base + desk_offset(node->size);
     declare_cpus(node->control);
     if (fcntl(node->fds[0], F_SETLK, &lock))
         return dw_fail_errno("cannot register as rank %d", node->rank);
-    return 0;
+    return dw_segment_reserve(node->fds[0], desk_offset(node->rank), DW_NODE_DESK_BYTES);
 }
 
 int dw_node_join(struct dw_node *node, struct dw_boot *boot, int err)
@@ -182,19 +187,6 @@ bool dw_node_alive(const struct dw_node *node, int rank)
         return true;
     atomic_compare_exchange_strong(&node->control->dead, &nobody, (uint32_t)rank + 1);
     return false;
-}
-
-void dw_node_roll_call(const struct dw_node *node)
-{
-    const uint64_t now = dw_now();
-    uint64_t last = atomic_load(&node->control->last_roll_call);
-
-    if (now - last < DW_NAP / 2 ||
-        !atomic_compare_exchange_strong(&node->control->last_roll_call, &last, now))
-        return;
-    for (int rank = 0; rank < node->size; rank++)
-        if (!dw_node_alive(node, rank))
-            return;
 }
 
 int dw_node_check_process(const struct dw_node *node)

@@ -13,37 +13,22 @@ enum {
     DW_NODE_MAX_RANKS = 4096,
     /* Ranks beyond this many share segments, which bounds the descriptors of each. */
     DW_NODE_MAX_SEGMENTS = 64,
-    DW_NODE_POST_BYTES = 112,
+
 };
 
 /* Each rank's share of the control segment, for cells (cells.h). Pages come on first use. */
 #define DW_NODE_CELL_BYTES (4 * DW_MIB)
+/* Another share of it, for the world's collectives (team/step.h). */
+#define DW_NODE_DESK_BYTES (576 * DW_KIB)
 /* Each rank's share of a data segment. */
 #define DW_NODE_HEAP_BYTES ((uint64_t)1 << 48)
 
-/* What a rank tells the others in one collective step. */
-struct dw_post {
-    alignas(DW_LINE) uint64_t failed_step; /* err and why belong to this step. */
-    int64_t err;
-    char bytes[DW_NODE_POST_BYTES];
-    char why[384];
-};
-
 /* The start of the control segment. */
 struct dw_control {
-    /* The meeting point (meet.c). */
-    alignas(2 * DW_LINE) _Atomic uint64_t arrivals;
-    _Atomic uint32_t verdict;
-
     /* The first rank found dead, plus one. */
-    alignas(2 * DW_LINE) _Atomic uint32_t dead;
+    _Atomic uint32_t dead;
     /* The union of the ranks' affinity masks. */
     _Atomic uint64_t cpus[16];
-
-    alignas(2 * DW_LINE) _Atomic uint64_t last_roll_call;
-
-    /* Two per rank, used in turn: a rank may post again while others still read its last one. */
-    struct dw_post posts[];
 };
 
 struct dw_node {
@@ -58,10 +43,6 @@ struct dw_node {
 
     struct dw_control *control;
     char *cells;
-
-    /* Used only inside collective calls. */
-    uint64_t step;
-    bool mismatched;
 };
 
 /* Collective. err is this rank's result so far; if it is not 0, all ranks fail. */
@@ -73,8 +54,7 @@ void dw_node_leave(struct dw_node *node);
 /* Asks the kernel: for slow paths. */
 bool dw_node_alive(const struct dw_node *node, int rank);
 
-/* Look for a dead rank, unless somebody just did. The result is in control->dead. */
-void dw_node_roll_call(const struct dw_node *node);
+void *dw_node_desk(const struct dw_node *node, int rank);
 
 /* -EPERM in a forked child. */
 int dw_node_check_process(const struct dw_node *node);

@@ -1,0 +1,116 @@
+#include "pool/arena.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/error.h"
+
+enum { HUGE_2MIB = 21 << MAP_HUGE_SHIFT };
+
+static char *map_anonymous(size_t len, int flags)
+{
+    return mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+}
+
+static char *map_aligned(size_t len)
+{
+    char *const wide = map_anonymous(len + DW_ARENA_ALIGN, 0);
+
+    if (wide == MAP_FAILED)
+        return wide;
+
+    const size_t skip = -(uintptr_t)wide % DW_ARENA_ALIGN;
+
+    if (skip)
+        munmap(wide, skip);
+    munmap(wide + skip + len, DW_ARENA_ALIGN - skip);
+    return wide + skip;
+}
+
+static size_t tag_bytes(size_t len)
+{
+    return len / DW_LINE * sizeof(dw_tag) + 2 * DW_LINE;
+}
+
+void dw_arena_destroy(struct dw_pool_arena *arena, bool inherited)
+{
+    dw_pins_undo(arena->pins, inherited);
+    if (arena->base != MAP_FAILED)
+        munmap(arena->base, arena->len);
+    if (arena->tags)
+        munmap((char *)(uintptr_t)arena->tags - DW_LINE, tag_bytes(arena->len));
+    free(arena);
+}
+
+int dw_arena_create(size_t len, bool huge, const struct dw_pin *domains,
+                    struct dw_pool_arena **created)
+{
+    struct dw_pool_arena *const arena = calloc(1, sizeof(*arena));
+    struct dw_pin *pins = NULL;
+
+    if (!arena)
+        return dw_fail_alloc("an arena");
+    arena->len = len;
+    arena->base = huge && len % DW_ARENA_ALIGN == 0 ? map_anonymous(len, MAP_HUGETLB | HUGE_2MIB)
+                                                    : MAP_FAILED;
+    arena->huge = arena->base != MAP_FAILED;
+    if (!arena->huge)
+        arena->base = map_aligned(len);
+
+    char *const tags =
+        arena->base == MAP_FAILED ? MAP_FAILED : map_anonymous(tag_bytes(len), MAP_NORESERVE);
+    int err = tags == MAP_FAILED ? dw_fail_errno("cannot map an arena of %zu bytes", len) : 0;
+
+    if (!err) {
+        arena->tags = (void *)(tags + DW_LINE);
+        if (huge && !arena->huge)
+            madvise(arena->base, len, MADV_HUGEPAGE);
+        err = dw_pins_make(domains, arena->base, len, &pins);
+    }
+    arena->pins = pins;
+    if (err)
+        dw_arena_destroy(arena, false);
+    else
+        *created = arena;
+    return err;
+}
+
+static struct dw_map_leaf *_Atomic *root_of(struct dw_arena_map *map, uintptr_t addr)
+{
+    return &map->leaves[(addr / DW_ARENA_ALIGN >> DW_MAP_LEAF_BITS) % DW_MAP_ROOTS];
+}
+
+static void fill_places(struct dw_arena_map *map, const struct dw_pool_arena *arena,
+                        struct dw_pool_arena *value)
+{
+    for (uintptr_t at = (uintptr_t)arena->base; at < (uintptr_t)arena->base + arena->len;
+         at += DW_ARENA_ALIGN) {
+        struct dw_map_leaf *const leaf = *root_of(map, at);
+
+        leaf->arenas[at / DW_ARENA_ALIGN % DW_COUNT(leaf->arenas)] = value;
+    }
+}
+
+int dw_arena_map_add(struct dw_arena_map *map, struct dw_pool_arena *arena)
+{
+    for (uintptr_t at = (uintptr_t)arena->base; at < (uintptr_t)arena->base + arena->len;
+         at += DW_ARENA_ALIGN) {
+        if (!*root_of(map, at))
+            *root_of(map, at) = calloc(1, sizeof(struct dw_map_leaf));
+        if (!*root_of(map, at))
+            return dw_fail_alloc("the map of arenas");
+    }
+    fill_places(map, arena, arena);
+    return 0;
+}
+
+void dw_arena_map_remove(struct dw_arena_map *map, const struct dw_pool_arena *arena)
+{
+    fill_places(map, arena, NULL);
+}
+
+void dw_arena_map_destroy(struct dw_arena_map *map)
+{
+    for (size_t i = 0; i < DW_MAP_ROOTS; i++)
+        free(map->leaves[i]);
+}

@@ -1,0 +1,82 @@
+/* A pool's mappings, and the way from any address to the one that holds it. */
+#ifndef DW_POOL_ARENA_H
+#define DW_POOL_ARENA_H
+
+#include "base/list.h"
+#include "pool/pins.h"
+
+/* Arenas start at multiples of this, so no two share a place in the map. */
+#define DW_ARENA_ALIGN (2 * DW_MIB)
+#define DW_ARENA_GRAIN (64 * DW_KIB)
+#define DW_ARENA_MOST (32768 * DW_MIB)
+
+/* Blocks are made of units of DW_LINE bytes, each with a tag. The tags lie outside the arena, where
+ * neither a device nor an overrun reaches them. A block's first tag is its length in units, times
+ * DW_KINDS, plus its kind. So is a free block's last. All others are 0. */
+enum dw_block_kind { DW_INTERIOR, DW_IN_USE, DW_STASHED, DW_VACANT, DW_KINDS };
+
+typedef _Atomic uint32_t dw_tag;
+
+struct dw_pool_arena {
+    char *base;
+    size_t len;
+    dw_tag *tags; /* With one more 0 before the first, and one after the last. */
+    struct dw_pin *_Atomic pins;
+    struct dw_pin *staged; /* Made by an attach that has yet to succeed. */
+    struct dw_link link;
+    bool huge;
+};
+
+enum { DW_MAP_LEAF_BITS = 14, DW_MAP_ROOTS = 1 << 13 };
+
+struct dw_map_leaf {
+    struct dw_pool_arena *_Atomic arenas[1 << DW_MAP_LEAF_BITS];
+};
+
+/* Covers 48 bits of address, beyond which mmap() does not go unasked. Readers need no lock. */
+struct dw_arena_map {
+    struct dw_map_leaf *_Atomic leaves[DW_MAP_ROOTS];
+};
+
+/* len is a multiple of DW_ARENA_GRAIN. Pins it as `domains` says. */
+int dw_arena_create(size_t len, bool huge, const struct dw_pin *domains,
+                    struct dw_pool_arena **arena);
+void dw_arena_destroy(struct dw_pool_arena *arena, bool inherited);
+
+int dw_arena_map_add(struct dw_arena_map *map, struct dw_pool_arena *arena);
+void dw_arena_map_remove(struct dw_arena_map *map, const struct dw_pool_arena *arena);
+void dw_arena_map_destroy(struct dw_arena_map *map);
+
+/* NULL for any other address. */
+DW_INLINE struct dw_pool_arena *dw_arena_at(const struct dw_arena_map *map, const void *addr)
+{
+    const uintptr_t place = (uintptr_t)addr / DW_ARENA_ALIGN;
+    /* Acquire: pairs with dw_arena_map_add(). */
+    const struct dw_map_leaf *const leaf = atomic_load_explicit(
+        &map->leaves[(place >> DW_MAP_LEAF_BITS) % DW_MAP_ROOTS], memory_order_acquire);
+    struct dw_pool_arena *const arena =
+        dw_likely(leaf) ? atomic_load_explicit(&leaf->arenas[place % (1 << DW_MAP_LEAF_BITS)],
+                                               memory_order_acquire)
+                        : NULL;
+
+    return dw_likely(arena && (uintptr_t)addr - (uintptr_t)arena->base < arena->len) ? arena : NULL;
+}
+
+DW_INLINE dw_tag *dw_tag_of(const struct dw_pool_arena *arena, const void *block)
+{
+    return &arena->tags[(size_t)((const char *)block - arena->base) / DW_LINE];
+}
+
+/* Relaxed: a block's holder changes its tag without the lock, while a neighbour's merge reads it.
+ */
+DW_INLINE uint32_t dw_tag_get(const dw_tag *tag)
+{
+    return atomic_load_explicit(tag, memory_order_relaxed);
+}
+
+DW_INLINE void dw_tag_set(dw_tag *tag, uint32_t units, enum dw_block_kind kind)
+{
+    atomic_store_explicit(tag, units * DW_KINDS + kind, memory_order_relaxed);
+}
+
+#endif

@@ -1,0 +1,252 @@
+#include "pool/banks.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "base/fork.h"
+#include "base/opts.h"
+
+/* A bank's phase is PHASES times its generation, plus one of these. */
+enum { OPEN, CLAIMED, STEPPING, PHASES };
+
+static bool all_released(const struct dowel_banks *banks, uint32_t bank, uint64_t generation)
+{
+    const struct dw_bank_slot *const slots = &banks->slots[bank * banks->opts.buffers_per_bank];
+
+    for (size_t i = 0; i < banks->opts.buffers_per_bank; i++)
+        if (atomic_load_explicit(&slots[i].uses, memory_order_acquire) < 2 * generation + 2)
+            return false;
+    return true;
+}
+
+/* Run a callback if the bank is in phase `from`, and on success move it to `to`. */
+static int run_step(struct dowel_banks *banks, uint32_t bank, uint64_t generation, uint64_t from,
+                    uint64_t to)
+{
+    _Atomic uint64_t *const phase = &banks->phases[bank];
+    const uint64_t base = PHASES * generation;
+    uint64_t expected = base + from;
+
+    if (*phase != expected || !atomic_compare_exchange_strong(phase, &expected, base + CLAIMED))
+        return 0;
+
+    const int result =
+        (from == OPEN ? banks->opts.start : banks->opts.test)(banks->opts.ctx, bank, generation);
+
+    /* Release: a taker who finds the bank open also finds the step's work done. */
+    atomic_store_explicit(phase, base + (result ? from : to), memory_order_release);
+    if (!result || result == -EAGAIN)
+        return 0;
+    return dw_fail(result < 0 ? result : -EIO,
+                   "the step of bank %u, generation %" PRIu64 ", failed with %d", bank, generation,
+                   result);
+}
+
+int dw_bank_close(struct dowel_banks *banks, uint32_t bank, uint64_t generation)
+{
+    return all_released(banks, bank, generation) ? run_step(banks, bank, generation, OPEN, STEPPING)
+                                                 : 0;
+}
+
+/* Closes too, since two releases at one moment can each miss the other. */
+int dw_bank_reopen(struct dowel_banks *banks, uint32_t bank, uint64_t generation)
+{
+    if (!banks->opts.start)
+        return all_released(banks, bank, generation - 1) ? 0 : -EAGAIN;
+
+    int err = dw_bank_close(banks, bank, generation - 1);
+
+    if (!err)
+        err = run_step(banks, bank, generation - 1, STEPPING, PHASES);
+    return err || banks->phases[bank] >= PHASES * generation ? err : -EAGAIN;
+}
+
+static int check_geometry(const struct dowel_banks_opts *opts)
+{
+    size_t count;
+    size_t bytes;
+
+    if (!opts->banks || !opts->buffers_per_bank || !opts->buffer_size)
+        return dw_fail(-EINVAL, "%zu banks of %zu buffers of %zu bytes: none of these may be 0",
+                       opts->banks, opts->buffers_per_bank, opts->buffer_size);
+    if (opts->header_size >= opts->buffer_size)
+        return dw_fail(-EINVAL, "a header of %zu bytes leaves no room in a buffer of %zu",
+                       opts->header_size, opts->buffer_size);
+    if (__builtin_mul_overflow(opts->banks, opts->buffers_per_bank, &count) ||
+        count > 1U << DW_GENERATION_SHIFT || opts->buffer_size > PTRDIFF_MAX ||
+        __builtin_mul_overflow(count, dw_round_up(opts->buffer_size, DW_LINE), &bytes) ||
+        bytes > PTRDIFF_MAX)
+        return dw_fail(-ERANGE, "%zu banks of %zu buffers of %zu bytes are too many, or too large",
+                       opts->banks, opts->buffers_per_bank, opts->buffer_size);
+    if ((uintptr_t)opts->memory % DW_LINE)
+        return dw_fail(-EINVAL, "the memory at %p is not 64 B-aligned", opts->memory);
+    return !opts->start == !opts->test ? 0 : dw_fail(-EINVAL, "a step needs both start and test");
+}
+
+void dw_banks_free(struct dowel_banks *banks)
+{
+    dw_pins_undo(banks->pins, banks->fork_depth != dw_fork_depth);
+    dw_pins_dismiss(banks->domains);
+    if (banks->mapped)
+        munmap(banks->opts.memory, banks->mapped);
+    free(banks);
+}
+
+int dw_banks_create(const struct dowel_banks_opts *opts, struct dowel_banks **banks)
+{
+    int err = check_geometry(opts);
+
+    if (!err)
+        err = dw_fork_watch();
+    if (err)
+        return err;
+
+    const size_t count = opts->banks * opts->buffers_per_bank;
+    struct dowel_banks *const created =
+        dw_alloc_lines(sizeof(*created) + count * sizeof(*created->slots) +
+                       opts->banks * sizeof(*created->phases));
+
+    if (!created)
+        return dw_fail_alloc("the banks' bookkeeping");
+    created->opts = *opts;
+    created->stride = dw_round_up(opts->buffer_size, DW_LINE);
+    created->count = (uint32_t)count;
+    created->slots = (void *)(created + 1);
+    created->phases = (void *)(created->slots + count);
+    created->fork_depth = dw_fork_depth;
+    pthread_mutex_init(&created->lock, NULL);
+    pthread_cond_init(&created->turn.over, NULL);
+    for (size_t i = 0; i < count; i++) {
+        created->slots[i].bank = (uint32_t)(i / opts->buffers_per_bank);
+        created->slots[i].opens_bank = i % opts->buffers_per_bank == 0;
+    }
+    *banks = created;
+    return 0;
+}
+
+static int create(const struct dowel_banks_opts *given, struct dowel_banks **out)
+{
+    struct dowel_banks_opts opts;
+    struct dowel_banks *banks;
+    int err = given && out ? dw_opts_copy(&opts, sizeof(opts), given)
+                           : dw_fail_null(given ? "banks" : "opts");
+
+    if (!err)
+        err = dw_banks_create(&opts, &banks);
+    if (err)
+        return err;
+    if (!opts.memory) {
+        const size_t bytes = banks->count * banks->stride;
+
+        banks->opts.memory =
+            mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (banks->opts.memory == MAP_FAILED) {
+            err = dw_fail_errno("cannot map %zu bytes for the banks", bytes);
+            dw_banks_free(banks);
+            return err;
+        }
+        banks->mapped = bytes;
+    }
+    *out = banks;
+    return 0;
+}
+
+int dowel_banks_create(const struct dowel_banks_opts *opts, struct dowel_banks **banks)
+{
+    return dw_report(__func__, create(opts, banks));
+}
+
+int dowel_banks_destroy(struct dowel_banks *banks)
+{
+    if (!banks)
+        return dw_report(__func__, dw_fail_null("banks"));
+    for (uint32_t i = 0; banks->fork_depth == dw_fork_depth && i < banks->count; i++)
+        if (banks->slots[i].uses % 2)
+            return dw_report(__func__,
+                             dw_fail(-EBUSY, "buffer %u is still out; release it first", i));
+    dw_banks_free(banks);
+    return 0;
+}
+
+static int check_banks(const struct dowel_banks *banks)
+{
+    if (!banks)
+        return dw_fail_null("banks");
+    if (banks->fork_depth != dw_fork_depth)
+        return dw_fail(-EPERM,
+                       "these banks' pins are the parent's; a forked child creates its own");
+    return 0;
+}
+
+static int attach(struct dowel_banks *banks, struct dowel_domain *const *domains, size_t count,
+                  unsigned access)
+{
+    struct dw_pin *wanted = NULL;
+    struct dw_pin *made = NULL;
+    int err = dw_pins_enlist(domains, count, access, banks->domains, &wanted);
+
+    if (!err)
+        err = dw_pins_make(wanted, banks->opts.memory, banks->count * banks->stride, &made);
+    if (err) {
+        dw_pins_dismiss(wanted);
+        return err;
+    }
+    dw_pins_publish(&banks->domains, wanted);
+    dw_pins_publish(&banks->pins, made);
+    return 0;
+}
+
+int dowel_banks_attach(struct dowel_banks *banks, struct dowel_domain *const *domains, size_t count,
+                       unsigned access)
+{
+    int err = check_banks(banks);
+
+    if (!err)
+        err = dw_turn_take_alone(&banks->turn, &banks->lock);
+    if (!err) {
+        err = attach(banks, domains, count, access);
+        dw_turn_end_alone(&banks->turn, &banks->lock);
+    }
+    return dw_report(__func__, err);
+}
+
+int dowel_banks_region(const struct dowel_banks *banks, const struct dowel_domain *domain,
+                       const struct dowel_region **region)
+{
+    const int err = check_banks(banks);
+
+    return dw_report(__func__, err ? err : dw_pins_find(&banks->pins, domain, region));
+}
+
+int dowel_banks_take(struct dowel_banks *banks, struct dowel_buffer *buffer)
+{
+    if (dw_unlikely(!banks || !buffer))
+        return dw_report(__func__, dw_fail_null(banks ? "buffer" : "banks"));
+
+    const int err = dw_banks_take(banks, buffer, false);
+
+    return err == -EAGAIN ? err : dw_report(__func__, err);
+}
+
+DW_COLD static int refuse_release(const struct dowel_banks *banks,
+                                  const struct dowel_buffer *buffer)
+{
+    if (!banks || !buffer)
+        return dw_fail_null(banks ? "buffer" : "banks");
+    return dw_fail(-EINVAL,
+                   "buffer %u of generation %" PRIu64 ", at %p, is not out from these banks",
+                   buffer->index, buffer->generation, buffer->header);
+}
+
+int dowel_banks_release(struct dowel_banks *banks, const struct dowel_buffer *buffer)
+{
+    if (dw_unlikely(!banks || !buffer || buffer->index >= banks->count ||
+                    buffer->header != (char *)banks->opts.memory + buffer->index * banks->stride ||
+                    atomic_load_explicit(&banks->slots[buffer->index].uses, memory_order_relaxed) !=
+                        2 * buffer->generation + 1))
+        return dw_report(__func__, refuse_release(banks, buffer));
+    return dw_report(__func__, dw_banks_release(banks, buffer->index, buffer->generation));
+}

@@ -1,0 +1,272 @@
+/* Reductions, and the barriers that are reductions of nothing. Whatever the method, each element of
+ * the result is computed in one order, so all ranks get the same bits. */
+#include <stdio.h>
+
+#include "base/error.h"
+#include "team/collective.h"
+
+static bool gets_result(const struct dowel_team *team, const struct dw_reduction *how)
+{
+    return how->root == DW_EVERY_RANK || how->root == team->rank;
+}
+
+DW_INLINE int hear_all(const struct dowel_team *team, const struct dw_step *step)
+{
+    int err = 0;
+
+    for (int rank = 0; !err && rank < team->size; rank++)
+        if (rank != team->rank)
+            err = dw_step_hear(team, step, rank);
+    return err;
+}
+
+/* Combine, in rank order, n bytes from `at` on of each rank's payload of len bytes. */
+DW_INLINE void combine_all(const struct dowel_team *team, const struct dw_reduction *how,
+                           const struct dw_step *step, size_t len, size_t at, size_t n,
+                           const char *own, char *out)
+{
+    const char *sum = team->rank == 0 ? own : dw_payload(team, step, 0, len) + at;
+
+    for (int rank = 1; rank < team->size; rank++) {
+        how->combine(out, sum, rank == team->rank ? own : dw_payload(team, step, rank, len) + at,
+                     n);
+        sum = out;
+    }
+}
+
+/* One step, in which each rank reads all that the others have. */
+DW_INLINE int reduce_flat(struct dowel_team *team, const struct dw_reduction *how, const char *in,
+                          char *out, size_t len)
+{
+    const bool wanted = gets_result(team, how);
+    struct dw_step step;
+    int err = dw_step_begin(team, &step);
+
+    if (err)
+        return err;
+
+    char *const payload = dw_payload(team, &step, team->rank, len);
+
+    /* The next rank's post can be on its way while this one's goes out. */
+    __builtin_prefetch(dw_post_of(team, &step, team->rank + 1 < team->size ? team->rank + 1 : 0));
+    dw_copy(team->kernels, payload, in, len);
+    dw_step_post(team, &step);
+    if (wanted)
+        err = hear_all(team, &step);
+    if (wanted && !err && len)
+        combine_all(team, how, &step, len, 0, len, in == out && team->rank > 1 ? payload : in, out);
+    dw_step_finish(team, &step, wanted && !err);
+    return err;
+}
+
+/* One step, in which sums go up a tree, and every rank then reads rank 0's. */
+static int reduce_by_tree(struct dowel_team *team, const struct dw_reduction *how, const char *in,
+                          char *out, size_t len)
+{
+    const bool wanted = gets_result(team, how);
+    const int first_child = team->rank * DW_FLAT_RANKS + 1;
+    struct dw_step step;
+    int err = dw_step_begin(team, &step);
+
+    if (err)
+        return err;
+
+    char *const sum = dw_payload(team, &step, team->rank, len);
+
+    dw_copy(team->kernels, sum, in, len);
+    for (int child = first_child; !err && child < first_child + DW_FLAT_RANKS && child < team->size;
+         child++) {
+        err = dw_step_hear(team, &step, child);
+        if (!err && len)
+            how->combine(sum, sum, dw_payload(team, &step, child, len), len);
+    }
+    if (!err)
+        dw_step_post(team, &step);
+    if (!err && wanted)
+        err = dw_step_hear(team, &step, 0);
+    if (!err && wanted)
+        dw_copy(team->kernels, out, dw_payload(team, &step, 0, len), len);
+    dw_step_finish(team, &step, wanted && !err);
+    return err;
+}
+
+/* Slices are whole cache lines, and so whole elements. */
+static size_t slice_start(const struct dowel_team *team, size_t len, int rank)
+{
+    return dw_min(len, dw_round_up(len, DW_LINE) / DW_LINE * (size_t)rank / (size_t)team->size *
+                           DW_LINE);
+}
+
+static int gather_slices(struct dowel_team *team, const struct dw_step *step, char *out, size_t len)
+{
+    int err = 0;
+
+    /* Each rank begins at a different place, so they do not all pull on one cache. */
+    for (int turn = 0; !err && turn < team->size; turn++) {
+        const int rank = (team->rank + turn) % team->size;
+        const size_t at = slice_start(team, len, rank);
+
+        err = dw_step_hear(team, step, rank);
+        if (!err)
+            dw_copy(team->kernels, out + at, dw_payload(team, step, rank, len) + at,
+                    slice_start(team, len, rank + 1) - at);
+    }
+    return err;
+}
+
+/* Two steps: each rank combines one slice of everybody's bytes, and then collects all slices. A
+ * rank moves a few times len bytes, however many ranks there are. */
+static int reduce_by_slices(struct dowel_team *team, const struct dw_reduction *how, const char *in,
+                            char *out, size_t len)
+{
+    const size_t at = slice_start(team, len, team->rank);
+    const size_t end = slice_start(team, len, team->rank + 1);
+    struct dw_step terms;
+    struct dw_step sums;
+    int err = dw_step_begin(team, &terms);
+
+    if (err)
+        return err;
+    dw_copy(team->kernels, dw_payload(team, &terms, team->rank, len), in, at);
+    dw_copy(team->kernels, dw_payload(team, &terms, team->rank, len) + end, in + end, len - end);
+    dw_step_post(team, &terms);
+    err = hear_all(team, &terms);
+    if (!err)
+        err = dw_step_begin(team, &sums);
+    if (err)
+        return err;
+
+    combine_all(team, how, &terms, len, at, end - at, in + at,
+                dw_payload(team, &sums, team->rank, len) + at);
+    dw_step_finish(team, &terms, true);
+    dw_step_post(team, &sums);
+    if (gets_result(team, how))
+        err = gather_slices(team, &sums, out, len);
+    dw_step_finish(team, &sums, false);
+    return err;
+}
+
+DW_INLINE int reduce_fragment(struct dowel_team *team, const struct dw_reduction *how,
+                              const char *in, char *out, size_t len)
+{
+    const size_t size = (size_t)team->size;
+
+    if (size <= DW_FLAT_RANKS && (size == 2 || len * size <= 8 * DW_KIB))
+        return reduce_flat(team, how, in, out, len);
+    if (size > DW_FLAT_RANKS && len < dw_min(size * 4 * DW_LINE, 8 * DW_KIB))
+        return reduce_by_tree(team, how, in, out, len);
+    return reduce_by_slices(team, how, in, out, len);
+}
+
+int dw_reduce(struct dowel_team *team, const struct dw_reduction *how, const char *in, char *out,
+              size_t len)
+{
+    int err = 0;
+
+    if (team->size == 1) {
+        dw_copy(team->kernels, out, in, in == out ? 0 : len);
+        return 0;
+    }
+    for (size_t done = 0; !err && done < len; done += DW_FRAGMENT)
+        err = reduce_fragment(team, how, in + done, out ? out + done : NULL,
+                              dw_min(len - done, DW_FRAGMENT));
+    return err;
+}
+
+DW_COLD static int spread_failure(struct dowel_team *team, int err, int culprit)
+{
+    struct {
+        int32_t err;
+        char why[DW_MESSAGE_MAX];
+    } report = {.err = err};
+    char own[DW_MESSAGE_MAX];
+
+    snprintf(own, sizeof(own), "%s", dowel_last_error());
+    memcpy(report.why, own, strlen(own));
+
+    const int lost = dw_broadcast(team, (char *)&report, sizeof(report), culprit);
+
+    if (lost)
+        return lost;
+    return err ? dw_fail(err, "%s", own)
+               : dw_fail(report.err, "on rank %d, %s", culprit, report.why);
+}
+
+int dw_agree(struct dowel_team *team, int err)
+{
+    const struct dw_reduction lowest = {team->kernels->combine[DOWEL_INT32][DOWEL_MIN],
+                                        DW_EVERY_RANK};
+    int32_t culprit = err ? team->rank : INT32_MAX;
+    const int lost = team->size == 1 ? 0
+                                     : reduce_fragment(team, &lowest, (char *)&culprit,
+                                                       (char *)&culprit, sizeof(culprit));
+
+    if (dw_likely(lost || culprit == INT32_MAX))
+        return lost;
+    return spread_failure(team, err, culprit);
+}
+
+/* As dowel_sync() does, so that the two can meet. */
+int dowel_barrier(struct dowel_team *team)
+{
+    const int err = dw_call_begin(team, 0, DW_CALL_BARRIER, 0);
+
+    return dw_report(__func__, err ? err : dw_agree(team, 0));
+}
+
+DW_INLINE int check_reduction(const struct dowel_team *team, const void *in, const void *out,
+                              size_t count, enum dowel_type type, enum dowel_op op, int root)
+{
+    if (dw_unlikely(!dw_type_known(type)))
+        return dw_fail(-EINVAL, "%d is not an enum dowel_type", (int)type);
+    if (dw_unlikely(op < DOWEL_SUM || op > DOWEL_XOR))
+        return dw_fail(-EINVAL, "%d is not an enum dowel_op", (int)op);
+    if (dw_unlikely(!team->kernels->combine[type][op]))
+        return dw_fail(-EINVAL,
+                       "type %d has no operation %d: complex numbers have no order, and only "
+                       "integers have bits",
+                       (int)type, (int)op);
+    if (dw_unlikely(count > PTRDIFF_MAX / DW_ELEMENT_MAX))
+        return dw_fail(-ERANGE, "%zu elements are more than any buffer holds", count);
+
+    const bool needs_out = root == DW_EVERY_RANK || root == team->rank;
+
+    if (dw_unlikely(count && (!in || (needs_out && !out))))
+        return dw_fail_null(in ? "out" : "in");
+    if (dw_unlikely(needs_out && in != out && dw_overlap(in, out, count * dw_type_size(type))))
+        return dw_fail(-EINVAL, "in at %p and out at %p overlap, and are not the same", in, out);
+    return 0;
+}
+
+DW_INLINE int reduce(struct dowel_team *team, int refused, const void *in, void *out, size_t count,
+                     enum dowel_type type, enum dowel_op op, int root)
+{
+    const uint64_t kind =
+        DW_CALL_REDUCE | (uint64_t)type << 8 | (uint64_t)op << 16 | (uint64_t)(uint32_t)root << 32;
+
+    if (team && !refused)
+        refused = check_reduction(team, in, out, count, type, op, root);
+
+    const int err = dw_call_begin(team, refused, kind, count);
+
+    if (dw_unlikely(err || !team))
+        return err;
+
+    const struct dw_reduction how = {team->kernels->combine[type][op], root};
+
+    return dw_reduce(team, &how, in, out, count * dw_type_size(type));
+}
+
+int dowel_allreduce(struct dowel_team *team, const void *in, void *out, size_t count,
+                    enum dowel_type type, enum dowel_op op)
+{
+    return dw_report(__func__, reduce(team, 0, in, out, count, type, op, DW_EVERY_RANK));
+}
+
+int dowel_reduce(struct dowel_team *team, const void *in, void *out, size_t count,
+                 enum dowel_type type, enum dowel_op op, int root)
+{
+    const int err = reduce(team, dw_team_check_root(team, root), in, out, count, type, op, root);
+
+    return dw_report(__func__, err ? err : dw_team_look_around(team));
+}

@@ -1,0 +1,216 @@
+/* What collectives are made of. In each step, every rank takes the next buffer of its own banks.
+ * Some write theirs and post it; some hear others' posts and read them. A bank is reused once every
+ * rank has finished its steps.
+ *
+ * Each post carries a hash of all the poster's calls, so data is accepted only from a rank that has
+ * made the same ones. Steps do not care where a rank is, which leaves room for levels of them. */
+#ifndef DW_TEAM_STEP_H
+#define DW_TEAM_STEP_H
+
+#include "base/fork.h"
+#include "base/wait.h"
+#include "team/team.h"
+
+enum { DW_BANKS = 2, DW_BANK_BUFFERS = 8 };
+
+#define DW_FRAGMENT (32 * DW_KIB)
+
+enum dw_call_kind {
+    DW_CALL_REFUSED,
+    DW_CALL_BARRIER,
+    DW_CALL_BARRIER_START,
+    DW_CALL_BROADCAST,
+    DW_CALL_REDUCE,
+    DW_CALL_ALLGATHER,
+    DW_CALL_INIT,
+    DW_CALL_FINALIZE,
+    DW_CALL_SPLIT,
+    DW_CALL_DISBAND,
+    DW_CALL_CREATE,
+    DW_CALL_RESIZE,
+    DW_CALL_DESTROY,
+};
+
+/* A buffer. A small payload shares the flag's cache line, and so costs no second transfer. */
+struct dw_post {
+    alignas(2 * DW_LINE) _Atomic uint64_t step;
+    uint64_t history;
+    char small[DW_LINE - 16];
+    alignas(2 * DW_LINE) char large[DW_FRAGMENT];
+};
+
+enum { DW_MISMATCH = -1 };
+
+/* One rank's share of a team's memory. It starts zeroed. */
+struct dw_desk {
+    /* Its number of calls in the high half, and some of its history in the low. */
+    alignas(2 * DW_LINE) _Atomic uint64_t position;
+    /* The same, for its non-blocking barriers. */
+    alignas(2 * DW_LINE) _Atomic uint64_t arrivals;
+    /* The steps that it has finished, as of its last full bank. */
+    alignas(2 * DW_LINE) _Atomic uint64_t progress;
+    /* 1 while somebody may be asleep, waiting for a change in this desk. */
+    alignas(2 * DW_LINE) _Atomic uint32_t sleepers;
+    /* Rank 0's serves the team: DW_MISMATCH, or a dead rank plus one. */
+    _Atomic int32_t failure;
+    alignas(2 * DW_LINE) _Atomic uint64_t last_roll_call;
+    /* The ranks that will never touch this desk again. */
+    _Atomic uint32_t departures;
+
+    struct dw_post posts[DW_BANKS * DW_BANK_BUFFERS];
+};
+
+_Static_assert(sizeof(struct dw_desk) <= DW_NODE_DESK_BYTES, "the world's desks must fit");
+
+struct dw_step {
+    uint64_t number;
+    uint64_t generation;
+    uint32_t index;
+};
+
+/* The callbacks of a team's banks. */
+int dw_bank_finished(void *team, uint32_t bank, uint64_t generation);
+int dw_bank_finished_by_all(void *team, uint32_t bank, uint64_t generation);
+
+/* The team's failure as an error, with its message; or 0. */
+int dw_team_failure(const struct dowel_team *team);
+
+/* Fail the team, unless it has failed already, and return its error. */
+DW_COLD int dw_team_break(const struct dowel_team *team, int32_t failure);
+
+/* The first rank found dead, or -1. Asks the kernel about each. */
+int dw_team_find_dead(const struct dowel_team *team);
+
+/* For calls that may not wait for every rank: look for dead ones now and then. */
+int dw_team_look_around(struct dowel_team *team);
+
+/* Whether a rank that has not done its part of call number `call` never will, because its calls
+ * differ. */
+bool dw_team_diverged(const struct dowel_team *team, int rank, uint32_t call);
+
+/* Wait until a word of rank's desk reaches goal, which that rank's call number `call` brings about.
+ */
+int dw_team_await(const struct dowel_team *team, int rank, const _Atomic uint64_t *word,
+                  uint64_t goal, uint32_t call);
+
+int dw_step_await_bank(struct dowel_team *team, struct dowel_buffer *buffer);
+
+DW_INLINE struct dw_desk *dw_own_desk(const struct dowel_team *team)
+{
+    return team->members[team->rank].desk;
+}
+
+DW_INLINE bool dw_team_broken(const struct dowel_team *team)
+{
+    return atomic_load_explicit(&team->members[0].desk->failure, memory_order_acquire) != 0;
+}
+
+DW_INLINE bool dw_reached(const _Atomic uint64_t *word, uint64_t goal)
+{
+    /* Pairs with dw_announce(). */
+    return (int64_t)(atomic_load_explicit(word, memory_order_acquire) - goal) >= 0;
+}
+
+/* Set a word of this rank's desk, and wake whoever waits for it. */
+DW_INLINE void dw_announce(const struct dowel_team *team, _Atomic uint64_t *word, uint64_t value)
+{
+    _Atomic uint32_t *const sleepers = &dw_own_desk(team)->sleepers;
+
+    atomic_store_explicit(word, value, memory_order_release);
+    /* A waiter sets sleepers and then reads the word, so one of us sees the other. */
+    dw_fence();
+    if (dw_unlikely(atomic_load_explicit(sleepers, memory_order_relaxed))) {
+        atomic_store(sleepers, 0);
+        dw_futex_wake(sleepers);
+    }
+}
+
+/* Add a call to the history. kind and detail are what all ranks must agree on. */
+DW_INLINE void dw_call_record(struct dowel_team *team, uint64_t kind, uint64_t detail)
+{
+    const uint64_t odd = 0x9e3779b97f4a7c15U;
+    const uint64_t mixed = ((team->history + kind + 1) * odd ^ detail) * odd;
+
+    team->history = mixed ^ mixed >> 32;
+    team->calls++;
+}
+
+DW_INLINE uint64_t dw_position(const struct dowel_team *team)
+{
+    return (uint64_t)team->calls << 32 | (uint32_t)team->history;
+}
+
+DW_INLINE void dw_call_publish(const struct dowel_team *team)
+{
+    /* Release: a rank that sees this call also sees all that the earlier ones posted. */
+    atomic_store_explicit(&dw_own_desk(team)->position, dw_position(team), memory_order_release);
+}
+
+/* refused is the caller's verdict on its own arguments. Such a call counts too, or a rank that went
+ * on alone would pair its next call with the others' present one. */
+DW_INLINE int dw_call_begin(struct dowel_team *team, int refused, uint64_t kind, uint64_t detail)
+{
+    if (dw_unlikely(!team || team->job->node.fork_depth != dw_fork_depth))
+        return dw_team_check(team);
+    if (dw_unlikely(dw_team_broken(team)))
+        return dw_team_failure(team);
+    dw_call_record(team, refused ? DW_CALL_REFUSED : kind, refused ? 0 : detail);
+    dw_call_publish(team);
+    return refused;
+}
+
+/* A rank may have two steps open. It finishes each before it posts a later one. */
+DW_INLINE int dw_step_begin(struct dowel_team *team, struct dw_step *step)
+{
+    struct dowel_buffer buffer;
+    const int err = dw_likely(dw_banks_take(team->banks, &buffer, true) == 0)
+                        ? 0
+                        : dw_step_await_bank(team, &buffer);
+
+    if (dw_likely(!err))
+        *step = (struct dw_step){++team->steps, buffer.generation, buffer.index};
+    return err;
+}
+
+DW_INLINE struct dw_post *dw_post_of(const struct dowel_team *team, const struct dw_step *step,
+                                     int rank)
+{
+    return &team->members[rank].desk->posts[step->index];
+}
+
+DW_INLINE char *dw_payload(const struct dowel_team *team, const struct dw_step *step, int rank,
+                           size_t len)
+{
+    struct dw_post *const post = dw_post_of(team, step, rank);
+
+    return len <= sizeof(post->small) ? post->small : post->large;
+}
+
+DW_INLINE void dw_step_post(const struct dowel_team *team, const struct dw_step *step)
+{
+    struct dw_post *const post = dw_post_of(team, step, team->rank);
+
+    post->history = team->history;
+    dw_announce(team, &post->step, step->number);
+}
+
+DW_INLINE int dw_step_hear(const struct dowel_team *team, const struct dw_step *step, int rank)
+{
+    const struct dw_post *const post = dw_post_of(team, step, rank);
+    const int err = dw_reached(&post->step, step->number)
+                        ? 0
+                        : dw_team_await(team, rank, &post->step, step->number, team->calls);
+
+    return dw_unlikely(!err && post->history != team->history) ? dw_team_break(team, DW_MISMATCH)
+                                                               : err;
+}
+
+/* heard_all says that every rank's post has been heard, if only through others. */
+DW_INLINE void dw_step_finish(struct dowel_team *team, const struct dw_step *step, bool heard_all)
+{
+    if (heard_all)
+        team->settled = step->number - 1;
+    dw_banks_release(team->banks, step->index, step->generation);
+}
+
+#endif
