@@ -11,6 +11,7 @@ endfunction()
 
 dowel_bench(bench_distance distance.c)
 dowel_bench(bench_job job.c)
+dowel_bench(bench_pool pool.c)
 
 dowel_bench(bench_cache_costs cache_costs.c dowel::hooks)
 
@@ -36,4 +37,5 @@ function(dowel_peer_benches program peers)
 endfunction()
 
 dowel_peer_benches(rma "${DOWEL_BENCH_MPIS}")
+dowel_peer_benches(collectives "${DOWEL_BENCH_MPIS}")
 dowel_peer_benches(cache "${DOWEL_BENCH_UCXS}" dowel::hooks)

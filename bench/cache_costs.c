@@ -3,9 +3,9 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -97,24 +97,33 @@ static void measure_misses(const char *name, const char *pages)
     figure(name, median(times, ROUNDS), "µs", 0);
 }
 
-static double heap_bytes(void)
+static double resident_bytes(void)
 {
-    const struct mallinfo2 info = mallinfo2();
+    FILE *const file = fopen("/proc/self/smaps_rollup", "re");
+    double kib = 0;
+    char line[256];
 
-    return (double)(info.uordblks + info.hblkhd);
+    while (file && fgets(line, sizeof(line), file))
+        if (strncmp(line, "Anonymous:", 10) == 0)
+            kib = strtod(line + 10, NULL);
+    if (!file || fclose(file))
+        exit(1);
+    return 1024 * kib;
 }
 
 static void measure_regions(const char *fresh)
 {
     const char *const pages = map(MOST_REGIONS * PAGE);
-    const double before = heap_bytes();
+    const double before = resident_bytes();
     double most = 0;
 
     measure_misses("a miss, with no other region", fresh);
     for (size_t count = 1; count <= MOST_REGIONS; count++) {
         touch(pages + (count - 1) * PAGE);
-        if (count >= 1000 && (heap_bytes() - before) / (double)count > most)
-            most = (heap_bytes() - before) / (double)count;
+        /* Just after the index has grown. */
+        if (count > 1000 && !((count - 1) & (count - 2)) &&
+            (resident_bytes() - before) / (double)count > most)
+            most = (resident_bytes() - before) / (double)count;
         if (count == 10000)
             measure_misses("a miss, among 10,000 regions", fresh);
     }

@@ -8,7 +8,7 @@
 
 #include "measure.h"
 
-static inline int mpi_allgather(void *ctx, const void *mine, void *all, size_t len)
+static inline int gather_by_mpi(void *ctx, const void *mine, void *all, size_t len)
 {
     (void)ctx;
     return MPI_Allgather(mine, (int)len, MPI_BYTE, all, (int)len, MPI_BYTE, MPI_COMM_WORLD);
@@ -22,7 +22,7 @@ static inline double mpi_largest(double value)
 
 static inline struct dowel_team *start_both(void)
 {
-    struct dowel_init_opts opts = {.size = sizeof(opts), .allgather = mpi_allgather};
+    struct dowel_init_opts opts = {.size = sizeof(opts), .allgather = gather_by_mpi};
     struct dowel_team *world;
 
     MPI_Init(NULL, NULL);

@@ -7,6 +7,7 @@ add_library(dowel_objects OBJECT
     base/opts.c
     base/per_thread.c
     base/room.c
+    base/store.c
     base/unix.c
     base/version.c
     base/wait.c
@@ -27,6 +28,7 @@ add_library(dowel_objects OBJECT
     cache/miss.c
     cache/reaper.c
     cache/retire.c
+    cache/roster.c
     cache/watch.c
     pool/arena.c
     pool/banks.c

@@ -42,7 +42,8 @@ endmacro()
 foreach(path base/room base/simd
         gmem/accumulate gmem/bad_input gmem/lifecycle gmem/limits gmem/nonblocking gmem/random
         gmem/transfer gmem/tuned gmem/views
-        job/faults job/intruder job/startup)
+        job/faults job/intruder job/startup pool/banks pool/pool
+        team/collectives team/mistakes team/split)
     dowel_cmocka_test(${path})
 endforeach()
 foreach(allocator malloc calloc realloc reallocarray aligned_alloc)

@@ -7,22 +7,20 @@
 uint32_t dw_fork_depth;
 
 /* Two threads that race here register twice, which does no harm. */
-int dw_fork_reset(_Atomic bool *registered, void (*reset)(void))
+int dw_fork_register(_Atomic bool *registered, void (*handler)(void))
 {
-    if (!*registered && pthread_atfork(NULL, NULL, reset))
+    if (!*registered && pthread_atfork(NULL, NULL, handler))
         return dw_fail_alloc("a fork handler");
     *registered = true;
     return 0;
 }
 
-static void count_fork(void)
+DW_IN_FORKED_CHILD(count_fork)
 {
     dw_fork_depth++;
 }
 
 int dw_fork_watch(void)
 {
-    static _Atomic bool registered;
-
-    return dw_fork_reset(&registered, count_fork);
+    return count_fork_register();
 }

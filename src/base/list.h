@@ -38,4 +38,16 @@ static inline void dw_list_move(struct dw_link *head, struct dw_link *link)
     dw_list_append(head, link);
 }
 
+/* Move all items of `from` to the end of head's list. */
+static inline void dw_list_splice(struct dw_link *head, struct dw_link *from)
+{
+    if (dw_list_empty(from))
+        return;
+    from->next->prev = head->prev;
+    head->prev->next = from->next;
+    from->prev->next = head;
+    head->prev = from->prev;
+    dw_list_init(from);
+}
+
 #endif

@@ -6,7 +6,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "base/error.h"
 #include "base/wait.h"
 
@@ -35,7 +34,7 @@ static void create_key(void)
     have_key = pthread_key_create(&exit_key, give_back) == 0;
 }
 
-static uint32_t claim_index(void)
+void dw_thread_index_claim(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
@@ -50,7 +49,6 @@ static uint32_t claim_index(void)
         }
         dw_thread_index = index;
     }
-    return dw_thread_index;
 }
 
 int dw_per_thread_init(struct dw_per_thread *states)
@@ -68,20 +66,17 @@ int dw_per_thread_init(struct dw_per_thread *states)
 
 void dw_per_thread_destroy(struct dw_per_thread *states)
 {
-    for (struct dw_thread_state *state = states->all, *next; state; state = next) {
-        next = state->next;
-        free(state);
-    }
+    dw_store_free(&states->store);
     if (states->of_thread)
         munmap(states->of_thread, TABLE_BYTES);
 }
 
 void dw_per_thread_join(struct dw_per_thread *states, size_t size)
 {
-    if (!states->usable || !claim_index() || dw_per_thread_own(states))
+    if (!states->usable || !dw_thread_index || dw_per_thread_own(states))
         return;
 
-    struct dw_thread_state *const state = dw_alloc_lines(size);
+    struct dw_thread_state *const state = dw_store_take(&states->store, size);
 
     if (state) {
         state->next = states->all;

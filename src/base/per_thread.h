@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "base/compiler.h"
+#include "base/store.h"
 
 /* A small number among the live threads; 0 until the thread has one. A later thread may get the
  * number of one that has ended, and with it that thread's states. */
@@ -21,13 +22,17 @@ struct dw_per_thread {
     struct dw_thread_state **of_thread;
     /* The rest is guarded by the object's lock. */
     struct dw_thread_state *all;
+    struct dw_store store;
     bool usable; /* Otherwise no thread gets a state. */
 };
 
 int dw_per_thread_init(struct dw_per_thread *states);
 void dw_per_thread_destroy(struct dw_per_thread *states);
 
-/* Give the calling thread a zeroed state, if it has none and can have one. Needs the lock. */
+/* Give the calling thread an index, if one is left. May allocate. */
+void dw_thread_index_claim(void);
+
+/* Give it a zeroed state, if it has an index and no state, and can have one. Needs the lock. */
 void dw_per_thread_join(struct dw_per_thread *states, size_t size);
 
 /* A full memory barrier in every other thread that has a state. Needs the lock. */

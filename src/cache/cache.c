@@ -13,6 +13,7 @@
 #include "base/opts.h"
 #include "cache/reaper.h"
 #include "cache/retire.h"
+#include "cache/roster.h"
 #include "cache/watch.h"
 #include "domain/memlock.h"
 
@@ -75,7 +76,6 @@ static int read_mode(struct dowel_cache *cache, uint64_t asked)
                    variable);
 }
 
-/* From dw_reaper_add() on, the cache is shared. */
 static void start_watching(struct dowel_cache *cache)
 {
     struct dw_hooks *hooks = NULL;
@@ -93,7 +93,7 @@ static void start_watching(struct dowel_cache *cache)
         cache->hooks = cache->mode == DOWEL_CACHE_HOOKED ? hooks : NULL;
         cache->events_seen = dw_watch_count();
         cache->resets_seen = cache->signals->resets;
-        err = dw_reaper_add(cache);
+        err = dw_reaper_start(cache->signals);
     }
     if (err) {
         cache->hooks = NULL;
@@ -103,10 +103,7 @@ static void start_watching(struct dowel_cache *cache)
 
 static void free_cache(struct dowel_cache *cache)
 {
-    for (size_t i = 0; i < cache->nslabs; i++)
-        free(cache->slabs[i]);
-    free(cache->slabs);
-    dw_index_destroy(&cache->index);
+    dw_store_free(&cache->store);
     dw_per_thread_destroy(&cache->lanes);
     free(cache);
 }
@@ -136,7 +133,7 @@ static int set_up(struct dowel_cache *cache, const struct dowel_cache_opts *opts
     int err = read_mode(cache, opts->mode);
 
     if (!err)
-        err = dw_index_init(&cache->index, granule);
+        err = dw_index_init(&cache->index, &cache->store, granule);
     if (!err)
         err = dw_per_thread_init(&cache->lanes);
     if (!err && !device)
@@ -160,12 +157,14 @@ static int create(struct dowel_domain *domain, const struct dowel_cache_opts *gi
         return dw_fail_alloc("a cache");
     cache->domain = domain;
     err = set_up(cache, &opts);
+    if (!err && dw_cache_watches(cache))
+        start_watching(cache);
+    if (!err)
+        err = dw_roster_add(cache);
     if (err) {
         free_cache(cache);
         return err;
     }
-    if (dw_cache_watches(cache))
-        start_watching(cache);
     domain->users++;
     dw_log(DOWEL_LOG_INFO, "a cache on \"%s\" is %s%s%s", domain->name, mode_names[cache->mode],
            *cache->why ? ": " : "", cache->why);
@@ -205,8 +204,7 @@ int dowel_cache_destroy(struct dowel_cache *cache)
 
         if (err)
             return dw_report(__func__, err);
-        if (dw_cache_watches(cache))
-            dw_reaper_remove(cache);
+        dw_roster_remove(cache);
     }
     /* If another thread was changing it at the fork, its pointers may be wrong: leave the memory.
      */

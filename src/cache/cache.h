@@ -35,18 +35,22 @@ struct dowel_cache {
     _Atomic uint64_t unpins; /* How many have finished. */
     _Atomic bool unpins_due; /* Whether `doomed` has entries. */
 
-    /* Guards the rest, the index and the entries. Never held in a callback or a wait for the
-     * watcher. */
+    /* Guards the rest, the index and the entries. Never held in a callback, in malloc(), or in a
+     * wait for the watcher. */
     alignas(DW_LINE) pthread_mutex_t lock;
     pthread_cond_t unpinned;
-    struct dw_link doomed;    /* Idle and out of the index: the next caller unpins them. */
-    struct dw_link unpinning; /* Inside the callback. */
+    struct dw_link doomed;    /* Idle, and ended by an event: the next caller unpins them. */
+    struct dw_link unpinning; /* The batches that threads are unpinning (retire.c). */
+    struct dw_store store;
     struct dw_link unused;
     struct dw_cached **slabs;
     size_t nslabs;
     struct dowel_cache_stats stats; /* Its hits are those of threads with no lane. */
 
-    struct dw_link reaper_link; /* The reaper's. */
+    /* The roster's. */
+    struct dw_link roster_link;
+    size_t visitors;
+
     char why[256];
 };
 

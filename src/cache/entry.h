@@ -21,7 +21,7 @@ enum dw_stage {
     DW_FREE,
     DW_INDEXED,  /* In the index and the clock's list. It is live once it is pinned. */
     DW_ORPHANED, /* Out of the index, and in no list, until its last holder goes. */
-    DW_ENDING,   /* In the list of those to unpin, or of those being unpinned. */
+    DW_ENDING,   /* Idle, and in a list of those to unpin. */
 };
 
 struct dw_cached {

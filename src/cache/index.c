@@ -1,7 +1,5 @@
 #include "cache/index.h"
 
-#include <stdlib.h>
-
 #include "base/error.h"
 
 enum { FIRST_SHIFT = 64 - 8 };
@@ -13,30 +11,23 @@ static size_t bucket_count(unsigned shift)
 
 static bool add_table(struct dw_index *index, unsigned shift)
 {
-    struct dw_buckets *const buckets =
-        calloc(1, sizeof(*buckets) + bucket_count(shift) * sizeof(buckets->heads[0]));
+    struct dw_buckets *const buckets = dw_store_take(
+        index->store, sizeof(*buckets) + bucket_count(shift) * sizeof(buckets->heads[0]));
 
     if (!buckets)
         return false;
     buckets->shift = shift;
-    buckets->outgrown = index->buckets;
+
     atomic_store_explicit(&index->buckets, buckets, memory_order_release);
     return true;
 }
 
-int dw_index_init(struct dw_index *index, size_t granule)
+int dw_index_init(struct dw_index *index, struct dw_store *store, size_t granule)
 {
+    index->store = store;
     index->granule_mask = granule - 1;
     dw_list_init(&index->all);
     return add_table(index, FIRST_SHIFT) ? 0 : dw_fail_alloc("the cache's index");
-}
-
-void dw_index_destroy(struct dw_index *index)
-{
-    for (struct dw_buckets *buckets = index->buckets, *older; buckets; buckets = older) {
-        older = buckets->outgrown;
-        free(buckets);
-    }
 }
 
 static unsigned class_of(const struct dw_index *index, const struct dw_cached *entry)

@@ -6,11 +6,12 @@
 #ifndef DW_CACHE_INDEX_H
 #define DW_CACHE_INDEX_H
 
+#include "base/store.h"
 #include "cache/entry.h"
 
+/* An outgrown table is kept, since a reader may still be in it. */
 struct dw_buckets {
     unsigned shift;
-    struct dw_buckets *outgrown; /* Kept, since a reader may still be in it. */
     struct dw_cached *_Atomic heads[];
 };
 
@@ -20,12 +21,12 @@ struct dw_index {
     uintptr_t granule_mask;   /* Entries start and end at multiples of this, plus one. */
 
     alignas(DW_LINE) size_t count;
+    struct dw_store *store;
     size_t in_class[64];
     struct dw_link all; /* In the order in which the clock visits them. */
 };
 
-int dw_index_init(struct dw_index *index, size_t granule);
-void dw_index_destroy(struct dw_index *index);
+int dw_index_init(struct dw_index *index, struct dw_store *store, size_t granule);
 
 void dw_index_insert(struct dw_index *index, struct dw_cached *entry);
 void dw_index_remove(struct dw_index *index, struct dw_cached *entry);

@@ -29,7 +29,6 @@ DW_NOINLINE static void release_slowly(struct dw_cached *entry, int change)
     if (entry->stage == DW_INDEXED || entry->stage == DW_ORPHANED)
         entry->holds += change;
     dw_cache_settle(cache, entry);
-    dw_cache_unpin_doomed(cache);
     pthread_mutex_unlock(&cache->lock);
 }
 
@@ -74,6 +73,7 @@ static void vacate(struct dowel_cache *cache, _Atomic uint64_t *slot)
 
 static struct dw_cached *hold_with_lock(struct dowel_cache *cache, const struct dw_want *want)
 {
+    dw_thread_index_claim();
     pthread_mutex_lock(&cache->lock);
     dw_per_thread_join(&cache->lanes, sizeof(struct dw_lane));
 
@@ -176,7 +176,7 @@ static int look_up(struct dowel_cache *cache, const void *addr, size_t len, unsi
     if (err)
         return err;
     /* A new thread's stack is memory that the hooks did not see handed out. */
-    if (cache->hooks && !dw_thread_index && cache->lanes.usable)
+    if (cache->hooks && !dw_per_thread_own(&cache->lanes) && cache->lanes.usable)
         cache->signals->epoch++;
 
     struct dw_cached *entry = search(cache, &want, trust);

@@ -31,7 +31,7 @@ enum { READABLE = 1, WRITABLE = 2, SHARED = 8 };
 static _Atomic int query_fd = -1;
 
 /* The descriptor would go on describing the parent. */
-static void forget_parent(void)
+DW_IN_FORKED_CHILD(forget_parent)
 {
     int fd = atomic_exchange(&query_fd, -1);
 
@@ -40,8 +40,7 @@ static void forget_parent(void)
 
 int dw_mappings_init(void)
 {
-    static _Atomic bool registered;
-    const int err = dw_fork_reset(&registered, forget_parent);
+    const int err = forget_parent_register();
     struct query query = {.size = sizeof(query), .addr = (uintptr_t)&query};
     int none = -1;
 

@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "base/alloc.h"
 #include "base/error.h"
 #include "cache/retire.h"
+#include "cache/roster.h"
 #include "cache/watch.h"
 
 /* A region to be. */
@@ -41,7 +41,7 @@ static int check_size(const struct dowel_cache *cache, const struct dowel_region
 
 /* The watch begins before the pin, so that no change can fall between the two. */
 static uint64_t *try_to_watch(struct dowel_cache *cache, const struct dw_extent *extent,
-                              struct plan *plan, enum dw_trust *trust)
+                              struct plan *plan, bool settled)
 {
     if (!dw_cache_watches(cache))
         return &cache->stats.uncached_mode;
@@ -49,8 +49,7 @@ static uint64_t *try_to_watch(struct dowel_cache *cache, const struct dw_extent 
         return &cache->stats.uncached_unwatchable;
     if (!extent->anonymous)
         return &cache->stats.uncached_shared;
-    /* Or an event about the address's earlier pages would end the new entry. */
-    if (!dw_cache_trusts(cache, trust))
+    if (!settled)
         return &cache->stats.uncached_busy;
     if (!dw_watch_add(extent, plan->lo))
         return &cache->stats.uncached_unwatchable;
@@ -61,6 +60,10 @@ static uint64_t *try_to_watch(struct dowel_cache *cache, const struct dw_extent 
 static int examine_memory(struct dowel_cache *cache, struct plan *plan, enum dw_trust *trust)
 {
     const bool writes = plan->region.access & DW_WRITE_RIGHTS;
+    /* Or an event about the address's earlier pages would end the new entry. It comes first, so
+     * that the mappings have little time to change between being read and being watched. */
+    const bool settled =
+        !(plan->tag & DOWEL_STABLE) && dw_cache_watches(cache) && dw_cache_trusts(cache, trust);
     struct dw_extent extent;
     const int err = dw_mappings_around(plan->lo, plan->hi, &extent);
 
@@ -72,7 +75,7 @@ static int examine_memory(struct dowel_cache *cache, struct plan *plan, enum dw_
                        plan->hi - plan->lo, (void *)plan->lo, writes ? "writable" : "readable",
                        plan->region.access);
     if (!(plan->tag & DOWEL_STABLE))
-        plan->uncached = try_to_watch(cache, err ? NULL : &extent, plan, trust);
+        plan->uncached = try_to_watch(cache, err ? NULL : &extent, plan, settled);
     return 0;
 }
 
@@ -106,32 +109,34 @@ static int make_plan(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi, unsi
     return err;
 }
 
-static int add_slab(struct dowel_cache *cache)
+static bool add_slab(struct dowel_cache *cache)
 {
     /* The list doubles whenever its length is a power of two. */
     if (!(cache->nslabs & (cache->nslabs - 1))) {
         struct dw_cached **const slabs =
-            reallocarray(cache->slabs, 2 * cache->nslabs + 1, sizeof(struct dw_cached *));
+            dw_store_take(&cache->store, (2 * cache->nslabs + 1) * sizeof(struct dw_cached *));
 
         if (!slabs)
-            return dw_fail_alloc("more regions");
+            return false;
+        for (size_t i = 0; i < cache->nslabs; i++)
+            slabs[i] = cache->slabs[i];
         cache->slabs = slabs;
     }
 
-    struct dw_cached *const slab = dw_alloc_lines(DW_SLAB_ENTRIES * sizeof(*slab));
+    struct dw_cached *const slab = dw_store_take(&cache->store, DW_SLAB_ENTRIES * sizeof(*slab));
 
     if (!slab)
-        return dw_fail_alloc("more regions");
+        return false;
     for (size_t i = 0; i < DW_SLAB_ENTRIES; i++) {
         slab[i].id = (uint32_t)(cache->nslabs * DW_SLAB_ENTRIES + i);
         slab[i].cache = cache;
         dw_list_append(&cache->unused, &slab[i].link);
     }
     cache->slabs[cache->nslabs++] = slab;
-    return 0;
+    return true;
 }
 
-static int find_budget(struct dowel_cache *cache, size_t len)
+static bool find_budget(struct dowel_cache *cache, size_t len)
 {
     const struct dowel_cache_stats *const stats = &cache->stats;
 
@@ -139,14 +144,9 @@ static int find_budget(struct dowel_cache *cache, size_t len)
         const uint64_t room = stats->max_bytes - stats->pinned_bytes;
 
         if (len <= room && stats->regions < stats->max_regions)
-            return 0;
+            return true;
         if (!dw_cache_make_room(cache, len > room ? len - room : 1) && !dw_cache_await_unpin(cache))
-            return dw_fail(
-                -ENOMEM,
-                "no room for %zu bytes: %" PRIu64 " regions of %" PRIu64 " bytes are "
-                "in use, and the limits are %" PRIu64 " and %" PRIu64 "; release some, or raise "
-                "the limits",
-                len, stats->regions, stats->pinned_bytes, stats->max_regions, stats->max_bytes);
+            return false;
     }
 }
 
@@ -173,39 +173,68 @@ static struct dw_cached *enter(struct dowel_cache *cache, const struct plan *pla
     return entry;
 }
 
-/* Each round frees twice as much, in case the domain's room is fragmented. */
+/* Idle regions of other caches may be taking the room: of the same domain, or of the memlock limit
+ * that the ready-made ones share. */
+static bool evict_for(struct dowel_cache *other, void *ctx)
+{
+    const struct dowel_region *const region = ctx;
+    const struct dowel_domain *const theirs = other->domain;
+
+    return (theirs == region->domain || (theirs->backend && region->domain->backend &&
+                                         !(theirs->ops.flags & DOWEL_DOMAIN_CONFINED))) &&
+           dowel_cache_evict(other, region->len);
+}
+
+/* Each round frees twice as much, in case the domain's room is fragmented. Takes the lock. */
 static int pin_or_evict(struct dowel_cache *cache, struct dowel_region *region)
 {
-    for (size_t bytes = region->len;; bytes = dw_min(2 * bytes, DW_ADDRESS_END)) {
-        const bool last_try = bytes == DW_ADDRESS_END;
+    enum { MOST_ROUNDS = 1000 };
 
-        pthread_mutex_unlock(&cache->lock);
-
+    for (size_t bytes = region->len, round = 0;;
+         bytes = dw_min(2 * bytes, DW_ADDRESS_END), round++) {
         const uint64_t before = cache->unpins;
         const int err = dw_region_pin(region);
 
         pthread_mutex_lock(&cache->lock);
-        if (err != -ENOMEM || last_try ||
-            !(dw_cache_make_room(cache, bytes) || cache->unpins != before ||
-              dw_cache_await_unpin(cache)))
+        if (err != -ENOMEM || round == MOST_ROUNDS)
             return err;
+
+        const bool freed = dw_cache_make_room(cache, bytes) || cache->unpins != before ||
+                           dw_cache_await_unpin(cache);
+
+        pthread_mutex_unlock(&cache->lock);
+        if (!freed && !dw_roster_visit(evict_for, region)) {
+            pthread_mutex_lock(&cache->lock);
+            return err;
+        }
     }
 }
 
-static int pin_locked(struct dowel_cache *cache, const struct plan *plan, struct dw_cached **pinned)
+static int reserve(struct dowel_cache *cache, const struct plan *plan, struct dw_cached **entry)
 {
+    pthread_mutex_lock(&cache->lock);
     dw_cache_unpin_doomed(cache);
 
-    int err = find_budget(cache, plan->region.len);
+    const bool fits = find_budget(cache, plan->region.len);
+    const struct dowel_cache_stats stats = cache->stats;
 
-    if (!err && dw_list_empty(&cache->unused))
-        err = add_slab(cache);
-    if (err)
-        return err;
+    *entry =
+        fits && (!dw_list_empty(&cache->unused) || add_slab(cache)) ? enter(cache, plan) : NULL;
+    pthread_mutex_unlock(&cache->lock);
+    if (!fits)
+        return dw_fail(
+            -ENOMEM,
+            "no room for %zu bytes: %" PRIu64 " regions of %" PRIu64 " bytes are in use, "
+            "and the limits are %" PRIu64 " and %" PRIu64 "; release some, or raise the limits",
+            plan->region.len, stats.regions, stats.pinned_bytes, stats.max_regions,
+            stats.max_bytes);
+    return *entry ? 0 : dw_fail_alloc("more regions");
+}
 
-    struct dw_cached *const entry = enter(cache, plan);
-
-    err = pin_or_evict(cache, &entry->region);
+/* With the lock. err is the pin's. */
+static int conclude(struct dowel_cache *cache, const struct plan *plan, struct dw_cached *entry,
+                    int err)
+{
     if (err) {
         if (entry->stage == DW_INDEXED) {
             dw_cache_declare(cache, entry, -1);
@@ -220,20 +249,23 @@ static int pin_locked(struct dowel_cache *cache, const struct plan *plan, struct
         atomic_store_explicit(&entry->tag, plan->tag | DW_LIVE, memory_order_release);
     if (plan->uncached)
         ++*plan->uncached;
-    *pinned = entry;
     return 0;
 }
 
 int dw_cache_pin(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi, unsigned flags,
                  enum dw_trust *trust, struct dw_cached **pinned)
 {
+    struct dw_cached *entry;
     struct plan plan;
     int err = make_plan(cache, lo, hi, flags, trust, &plan);
 
+    if (!err)
+        err = reserve(cache, &plan, &entry);
     if (err)
         return err;
-    pthread_mutex_lock(&cache->lock);
-    err = pin_locked(cache, &plan, pinned);
+    err = conclude(cache, &plan, entry, pin_or_evict(cache, &entry->region));
     pthread_mutex_unlock(&cache->lock);
+    if (!err)
+        *pinned = entry;
     return err;
 }

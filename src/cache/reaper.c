@@ -4,91 +4,54 @@
 #include "base/helper.h"
 #include "base/wait.h"
 #include "cache/retire.h"
+#include "cache/roster.h"
 
 /* Lets a burst of unmaps share one wake-up. */
 #define GATHER (2 * DW_MS)
 
-static struct {
-    pthread_mutex_t lock; /* Guards the rest. Never held with another lock. */
-    pthread_cond_t left;
-    struct dw_signals *signals; /* NULL until the thread runs. */
-    struct dw_link caches;
-    const struct dowel_cache *visiting;
-} reaper = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, {NULL, NULL}, NULL};
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic uint32_t *bell; /* NULL until the thread runs. */
 
 /* Even for a confined cache, or the log would overrun it and cost it all of its entries. */
-static void visit(struct dowel_cache *cache)
+static bool visit(struct dowel_cache *cache, void *unused)
 {
+    (void)unused;
     pthread_mutex_lock(&cache->lock);
     dw_cache_catch_up(cache);
     if (!(cache->domain->ops.flags & DOWEL_DOMAIN_CONFINED))
         dw_cache_unpin_doomed(cache);
     pthread_mutex_unlock(&cache->lock);
-}
-
-static void visit_all(void)
-{
-    pthread_mutex_lock(&reaper.lock);
-    for (struct dw_link *link = reaper.caches.next; link != &reaper.caches; link = link->next) {
-        struct dowel_cache *const cache = DW_CONTAINER(link, struct dowel_cache, reaper_link);
-
-        reaper.visiting = cache;
-        pthread_mutex_unlock(&reaper.lock);
-        visit(cache);
-        pthread_mutex_lock(&reaper.lock);
-        reaper.visiting = NULL;
-        pthread_cond_broadcast(&reaper.left);
-    }
-    pthread_mutex_unlock(&reaper.lock);
+    return false;
 }
 
 static void *reap(void *unused)
 {
-    _Atomic uint32_t *const bell = &reaper.signals->bell;
-
     for (;;) {
         dw_futex_wait(bell, 0, UINT64_MAX);
         dw_sleep(GATHER);
         *bell = 0;
-        visit_all();
+        dw_roster_visit(visit, NULL);
     }
     return unused;
 }
 
-static void forget_parent(void)
+DW_IN_FORKED_CHILD(forget_parent)
 {
-    pthread_mutex_init(&reaper.lock, NULL);
-    pthread_cond_init(&reaper.left, NULL);
-    reaper.signals = NULL;
-    reaper.visiting = NULL;
+    pthread_mutex_init(&start_lock, NULL);
+    bell = NULL;
 }
 
-int dw_reaper_add(struct dowel_cache *cache)
+int dw_reaper_start(struct dw_signals *signals)
 {
-    static _Atomic bool registered;
-    int err = dw_fork_reset(&registered, forget_parent);
+    int err = forget_parent_register();
 
-    if (err)
-        return err;
-    pthread_mutex_lock(&reaper.lock);
-    if (!reaper.signals) {
-        reaper.signals = cache->signals;
-        dw_list_init(&reaper.caches);
+    pthread_mutex_lock(&start_lock);
+    if (!err && !bell) {
+        bell = &signals->bell;
         err = dw_helper_start("dowel-reaper", reap);
+        if (err)
+            bell = NULL;
     }
-    if (err)
-        reaper.signals = NULL;
-    else
-        dw_list_append(&reaper.caches, &cache->reaper_link);
-    pthread_mutex_unlock(&reaper.lock);
+    pthread_mutex_unlock(&start_lock);
     return err;
-}
-
-void dw_reaper_remove(struct dowel_cache *cache)
-{
-    pthread_mutex_lock(&reaper.lock);
-    while (reaper.visiting == cache)
-        pthread_cond_wait(&reaper.left, &reaper.lock);
-    dw_list_remove(&cache->reaper_link);
-    pthread_mutex_unlock(&reaper.lock);
 }

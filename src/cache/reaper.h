@@ -5,9 +5,7 @@
 
 #include "cache/cache.h"
 
-int dw_reaper_add(struct dowel_cache *cache);
-
-/* Returns once the reaper has left the cache for good. */
-void dw_reaper_remove(struct dowel_cache *cache);
+/* Start it, unless it runs. */
+int dw_reaper_start(struct dw_signals *signals);
 
 #endif

@@ -9,6 +9,10 @@ struct batch {
     uint32_t only; /* Tag bits that an entry needs, to be ended. */
     uint64_t *counter;
     struct dw_link ended;
+
+    /* While it is being unpinned. */
+    struct dw_link link;
+    pthread_t thread;
 };
 
 void dw_cache_declare(const struct dowel_cache *cache, const struct dw_cached *entry, int change)
@@ -48,14 +52,59 @@ static void end_entry(struct dw_cached *entry, void *ctx)
     ++*batch->counter;
 }
 
+static bool is_idle(const struct dowel_cache *cache, const struct dw_cached *entry)
+{
+    return entry->stage == DW_ORPHANED && dw_holds_on(&cache->lanes, entry) <= 0;
+}
+
+/* Leave only the idle entries in the batch. The others wait for their last release. */
 static void close_batch(struct batch *batch)
 {
     if (!dw_list_empty(&batch->ended))
         dw_per_thread_order(&batch->cache->lanes);
     for (struct dw_link *link = batch->ended.next, *next; link != &batch->ended; link = next) {
         next = link->next;
-        dw_cache_settle(batch->cache, dw_cached_at(link));
+        if (is_idle(batch->cache, dw_cached_at(link)))
+            dw_cached_at(link)->stage = DW_ENDING;
+        else
+            dw_list_remove(link);
     }
+}
+
+/* The batch is this thread's alone, so a callback that calls the cache does not go on with it. */
+static size_t unpin_batch(struct batch *batch)
+{
+    struct dowel_cache *const cache = batch->cache;
+    size_t bytes = 0;
+
+    batch->thread = pthread_self();
+    dw_list_append(&cache->unpinning, &batch->link);
+    while (!dw_list_empty(&batch->ended)) {
+        struct dw_cached *const entry = dw_cached_at(batch->ended.next);
+
+        pthread_mutex_unlock(&cache->lock);
+        dw_region_unpin(&entry->region);
+        pthread_mutex_lock(&cache->lock);
+        dw_list_remove(&entry->link);
+        bytes += entry->region.len;
+        atomic_store_explicit(&cache->unpins, cache->unpins + 1, memory_order_relaxed);
+        dw_cache_recycle(cache, entry);
+    }
+    dw_list_remove(&batch->link);
+    return bytes;
+}
+
+static struct batch *batch_at(struct dw_link *link)
+{
+    return DW_CONTAINER(link, struct batch, link);
+}
+
+static bool inside_unpin(struct dowel_cache *cache)
+{
+    for (struct dw_link *link = cache->unpinning.next; link != &cache->unpinning; link = link->next)
+        if (pthread_equal(batch_at(link)->thread, pthread_self()))
+            return true;
+    return false;
 }
 
 void dw_cache_retire(struct dowel_cache *cache, struct dw_cached *entry)
@@ -70,11 +119,14 @@ void dw_cache_retire(struct dowel_cache *cache, struct dw_cached *entry)
 
 void dw_cache_settle(struct dowel_cache *cache, struct dw_cached *entry)
 {
-    if (entry->stage != DW_ORPHANED || dw_holds_on(&cache->lanes, entry) > 0)
+    struct batch batch;
+
+    if (!is_idle(cache, entry))
         return;
+    open_batch(&batch, cache, 0, NULL);
     entry->stage = DW_ENDING;
-    dw_list_append(&cache->doomed, &entry->link);
-    atomic_store_explicit(&cache->unpins_due, true, memory_order_relaxed);
+    dw_list_append(&batch.ended, &entry->link);
+    unpin_batch(&batch);
 }
 
 void dw_cache_recycle(struct dowel_cache *cache, struct dw_cached *entry)
@@ -108,6 +160,9 @@ void dw_cache_catch_up(struct dowel_cache *cache)
     if (!complete)
         dw_index_overlaps(&cache->index, 0, UINTPTR_MAX, end_entry, &batch);
     close_batch(&batch);
+    if (!dw_list_empty(&batch.ended))
+        atomic_store_explicit(&cache->unpins_due, true, memory_order_relaxed);
+    dw_list_splice(&cache->doomed, &batch.ended);
     /* Release: a thread that finds nothing left to apply also finds these entries ended. */
     atomic_store_explicit(&cache->events_seen, count, memory_order_release);
     atomic_store_explicit(&cache->resets_seen, resets, memory_order_release);
@@ -135,28 +190,18 @@ bool dw_cache_refresh(struct dowel_cache *cache)
 
 size_t dw_cache_unpin_doomed(struct dowel_cache *cache)
 {
-    size_t bytes = 0;
+    struct batch batch;
 
-    while (!dw_list_empty(&cache->doomed)) {
-        struct dw_cached *const entry = dw_cached_at(cache->doomed.next);
-
-        dw_list_move(&cache->unpinning, &entry->link);
-        pthread_mutex_unlock(&cache->lock);
-        dw_region_unpin(&entry->region);
-        pthread_mutex_lock(&cache->lock);
-        dw_list_remove(&entry->link);
-        bytes += entry->region.len;
-        atomic_store_explicit(&cache->unpins, cache->unpins + 1, memory_order_relaxed);
-        dw_cache_recycle(cache, entry);
-    }
-    if (cache->unpins_due)
-        atomic_store_explicit(&cache->unpins_due, false, memory_order_relaxed);
-    return bytes;
+    if (dw_list_empty(&cache->doomed) || inside_unpin(cache))
+        return 0;
+    open_batch(&batch, cache, 0, NULL);
+    dw_list_splice(&batch.ended, &cache->doomed);
+    atomic_store_explicit(&cache->unpins_due, false, memory_order_relaxed);
+    return unpin_batch(&batch);
 }
 
-/* CLOCK: an entry that was hit since the last visit gets another round. Returns whether any ended.
- */
-static bool end_coldest(struct dowel_cache *cache, size_t bytes)
+/* CLOCK: an entry that was hit since the last visit gets another round. False if none is idle. */
+static bool evict_coldest(struct dowel_cache *cache, size_t bytes, size_t *freed)
 {
     struct dw_link *const all = &cache->index.all;
     const size_t count = cache->index.count;
@@ -178,6 +223,7 @@ static bool end_coldest(struct dowel_cache *cache, size_t bytes)
         }
     }
     close_batch(&batch);
+    *freed += unpin_batch(&batch);
     return found != 0;
 }
 
@@ -190,15 +236,15 @@ size_t dw_cache_make_room(struct dowel_cache *cache, size_t bytes)
 
     size_t freed = dw_cache_unpin_doomed(cache);
 
-    while (freed < bytes && cache->stats.evictions < last && end_coldest(cache, bytes - freed))
-        freed += dw_cache_unpin_doomed(cache);
+    while (freed < bytes && cache->stats.evictions < last &&
+           evict_coldest(cache, bytes - freed, &freed))
+        continue;
     return freed;
 }
 
-/* From inside a callback, the unpin might be this thread's own. */
 bool dw_cache_await_unpin(struct dowel_cache *cache)
 {
-    if (dw_list_empty(&cache->unpinning) || dw_in_callback())
+    if (dw_list_empty(&cache->unpinning) || inside_unpin(cache))
         return false;
     pthread_cond_wait(&cache->unpinned, &cache->lock);
     return true;
@@ -206,9 +252,12 @@ bool dw_cache_await_unpin(struct dowel_cache *cache)
 
 static bool being_unpinned(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi)
 {
-    for (struct dw_link *link = cache->unpinning.next; link != &cache->unpinning; link = link->next)
-        if (dw_cached_at(link)->lo < hi && lo < dw_cached_at(link)->hi)
-            return true;
+    for (struct dw_link *batch = cache->unpinning.next; batch != &cache->unpinning;
+         batch = batch->next)
+        for (struct dw_link *link = batch_at(batch)->ended.next; link != &batch_at(batch)->ended;
+             link = link->next)
+            if (dw_cached_at(link)->lo < hi && lo < dw_cached_at(link)->hi)
+                return true;
     return false;
 }
 
@@ -216,9 +265,14 @@ void dw_cache_forget(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi)
 {
     struct batch batch;
 
+    /* A pin may be wider than the range that its entry is indexed by. */
+    lo = dw_round_down(lo, cache->domain->ops.alignment);
+    hi = dw_round_up(dw_min(hi, DW_ADDRESS_END), cache->domain->ops.alignment);
     open_batch(&batch, cache, 0, &cache->stats.invalidations);
-    dw_index_overlaps(&cache->index, lo, hi, end_entry, &batch);
+    if (lo < hi)
+        dw_index_overlaps(&cache->index, lo, hi, end_entry, &batch);
     close_batch(&batch);
+    unpin_batch(&batch);
     dw_cache_unpin_doomed(cache);
     while (being_unpinned(cache, lo, hi) && dw_cache_await_unpin(cache))
         continue;

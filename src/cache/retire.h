@@ -9,10 +9,10 @@
 /* Tell the hooks that a watched entry has come (1) or gone (-1). */
 void dw_cache_declare(const struct dowel_cache *cache, const struct dw_cached *entry, int change);
 
-/* End one entry, unless it has ended. */
+/* End one entry that the caller holds, unless it has ended. */
 void dw_cache_retire(struct dowel_cache *cache, struct dw_cached *entry);
 
-/* Doom an entry that has ended, if its last hold is gone. Harmless on any other. */
+/* Unpin an entry that has ended, if its last hold is gone. Harmless on any other. */
 void dw_cache_settle(struct dowel_cache *cache, struct dw_cached *entry);
 
 /* Give back the budget and the entry of a region that is not, or no longer, pinned. */
@@ -21,7 +21,7 @@ void dw_cache_recycle(struct dowel_cache *cache, struct dw_cached *entry);
 /* End the entries whose pages the watcher has seen go. */
 void dw_cache_catch_up(struct dowel_cache *cache);
 
-/* Unpin the doomed entries. Returns their bytes. */
+/* Unpin the entries that events have ended, unless inside an unpin. Returns their bytes. */
 size_t dw_cache_unpin_doomed(struct dowel_cache *cache);
 
 /* Unpin idle entries, coldest first, until that many bytes are freed or none is left. */

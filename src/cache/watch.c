@@ -13,14 +13,16 @@
 #include "base/helper.h"
 #include "base/wait.h"
 
-/* From Linux 5.7 and 5.11, which older headers lack. The second works without privilege. */
+/* From Linux 5.7 to 5.13, which older headers lack. USER_MODE_ONLY needs no privilege. */
 struct protect_request {
     uint64_t start, len, mode;
 };
 
 #define WRITEPROTECT _IOWR(UFFDIO, 0x06, struct protect_request)
 
-enum { MODE_WRITEPROTECT = 2, DONT_WAKE = 2, USER_MODE_ONLY = 1 };
+#define CONTINUE _IOWR(UFFDIO, 0x07, uint64_t[4])
+
+enum { MODE_WRITEPROTECT = 2, USER_MODE_ONLY = 1 };
 
 enum { LOG_EVENTS = 16384, CENSUS_INTERVAL = 8192 };
 
@@ -98,8 +100,7 @@ static bool read_events(void)
     return alive;
 }
 
-/* Ends only if the program closes the descriptor. Probes then fail, so nothing watched is trusted.
- */
+/* Ends only if the descriptor fails. Probes then fail too, so nothing watched is trusted. */
 static void *watch_events(void *unused)
 {
     struct pollfd readable = {.fd = watch.fd, .events = POLLIN};
@@ -166,7 +167,7 @@ static int open_and_listen(void)
 }
 
 /* A child has no watches and no watcher, and another thread may have held the lock. */
-static void forget_parent(void)
+DW_IN_FORKED_CHILD(forget_parent)
 {
     dw_close(&watch.fd);
     pthread_mutex_init(&watch.lock, NULL);
@@ -178,10 +179,9 @@ static void forget_parent(void)
 
 int dw_watch_start(struct dw_hooks **hooks, struct dw_signals **signals)
 {
-    static _Atomic bool registered;
     /* Outside the lock, which a library's constructor may want while it holds the loader's. */
     struct dw_hooks *const found = dlsym(RTLD_DEFAULT, DW_HOOKS_SYMBOL);
-    int err = dw_fork_reset(&registered, forget_parent);
+    int err = forget_parent_register();
 
     if (err)
         return err;
@@ -201,12 +201,13 @@ int dw_watch_start(struct dw_hooks **hooks, struct dw_signals **signals)
     return err;
 }
 
+/* This request does not apply to anonymous memory, and says so only if the mapping is watched. */
 static bool watched_already(uintptr_t addr)
 {
     const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
-    struct protect_request unprotect = {dw_round_down(addr, page), page, DONT_WAKE};
+    uint64_t request[4] = {dw_round_down(addr, page), page};
 
-    return ioctl(watch.fd, WRITEPROTECT, &unprotect) == 0;
+    return ioctl(watch.fd, CONTINUE, request) && errno == EINVAL;
 }
 
 /* A watched mapping no longer merges with new neighbours, so each watch may cost the process one

@@ -154,6 +154,7 @@ int dw_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **
     const uint32_t units = len <= DW_STASH_LONGEST ? dw_class_units(dw_class_of(exact)) : exact;
 
     alignment = dw_max(alignment, DW_LINE);
+    dw_thread_index_claim();
     pthread_mutex_lock(&pool->lock);
     dw_per_thread_join(&pool->stashes, sizeof(struct dw_stash));
 
@@ -231,6 +232,7 @@ DW_NOINLINE static int free_slowly(struct dowel_pool *pool, void *block)
     int err = dw_pool_check(pool);
 
     if (!err && block) {
+        dw_thread_index_claim();
         pthread_mutex_lock(&pool->lock);
         err = free_locked(pool, block);
         pthread_mutex_unlock(&pool->lock);

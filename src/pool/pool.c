@@ -183,7 +183,7 @@ int dw_pool_grow(struct dowel_pool *pool, size_t len)
     /* A small memlock limit may still allow a smaller arena. */
     while ((err = dw_arena_create(size, pool->opts.flags & DOWEL_POOL_HUGE_PAGES, pool->domains,
                                   &arena)) == -ENOMEM &&
-           size > least)
+           pool->domains && size > least)
         size = dw_max(least, dw_round_down(size / 2, DW_ARENA_GRAIN));
     if (!err && (err = dw_arena_map_add(&pool->map, arena)))
         dw_arena_destroy(arena, false);

@@ -123,6 +123,39 @@ static void adds_match_at_all_alignments_and_tails(void **state)
     }
 }
 
+static void check_combines(dw_combine_fn *combine, enum dowel_type type, enum dowel_op op)
+{
+    const size_t size = plain_size(type);
+    uint64_t random = op;
+
+    for (size_t count = 0; count * size <= 300; count++) {
+        for (size_t at = 0; at < 64; at += SANITIZED ? 21 : 1) {
+            plain_fill(before + at, count, type, &random);
+            plain_fill(source + 63 - at, count, type, &random);
+            memcpy(expected, before, 512);
+            memcpy(actual, before, 512);
+            memset(actual + at, 0, count * size);
+            plain_combine(expected + at, source + 63 - at, count, type, op);
+            combine(actual + at, before + at, source + 63 - at, count * size);
+            if (memcmp(actual, expected, 512) != 0)
+                fail_msg("type %d, operation %d, %zu elements at +%zu", type, op, count, at);
+        }
+    }
+}
+
+static void reductions_match_at_all_alignments_and_tails(void **state)
+{
+    const struct dw_kernels *const kernels = *state;
+
+    for (enum dowel_type type = DOWEL_INT32; type <= DOWEL_COMPLEX_DOUBLE; type++) {
+        for (enum dowel_op op = DOWEL_SUM; op <= DOWEL_XOR; op++) {
+            assert_int_equal(kernels->combine[type][op] != NULL, plain_combines(type, op));
+            if (kernels->combine[type][op])
+                check_combines(kernels->combine[type][op], type, op);
+        }
+    }
+}
+
 /* A stray load faults here, where comparing bytes would not show it. */
 static void kernels_stay_inside_their_buffers(void **state)
 {
@@ -174,6 +207,7 @@ int main(void)
             cmocka_unit_test_prestate(copy_allows_overlap, kernels),
             cmocka_unit_test_prestate(long_copies_match_at_each_kind_of_distance, kernels),
             cmocka_unit_test_prestate(adds_match_at_all_alignments_and_tails, kernels),
+            cmocka_unit_test_prestate(reductions_match_at_all_alignments_and_tails, kernels),
             cmocka_unit_test_prestate(kernels_stay_inside_their_buffers, kernels),
             cmocka_unit_test_prestate(the_variable_chooses_the_kernels, kernels),
         };

@@ -104,7 +104,7 @@ static void a_fork_may_come_at_any_moment(void)
     pthread_t threads[THREADS];
     int status;
 
-    if (SANITIZED || dlsym(RTLD_DEFAULT, "tc_malloc") || dlsym(RTLD_DEFAULT, "mi_malloc"))
+    if (SANITIZED || dlsym(RTLD_DEFAULT, "tc_malloc"))
         skip_case("this allocator's own locks are not safe across a fork");
     start_racing(threads, INT32_MAX);
     for (int i = 0; i < 60; i++) {

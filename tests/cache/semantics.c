@@ -254,6 +254,8 @@ PROCESS_TEST(a_wide_alignment_is_pinned_but_only_named_pages_hit, 1)
     EXPECT(dowel_region_addr(region) == block && dowel_region_len(region) == 16 * PAGE);
     EXPECT(is_cached(cache, block + PAGE, PAGE, 0) && !is_cached(cache, block, 8, 0));
     dowel_cache_release(cache, region);
+    OK(dowel_cache_invalidate(cache, block + 5 * PAGE, 1));
+    EXPECT_EQ(fake.unpins, 1);
     tear_down();
 }
 
@@ -389,6 +391,40 @@ PROCESS_TEST(random_ranges_hit_exactly_when_a_plain_list_says_so, 1)
     tear_down();
 }
 
+static void invalidate_elsewhere(void)
+{
+    static int depth;
+
+    EXPECT_EQ(++depth, 1);
+    OK(dowel_cache_invalidate(cache, &depth, 1));
+    depth--;
+}
+
+PROCESS_TEST(a_callback_that_calls_the_cache_does_not_nest_unpins, 1)
+{
+    set_up_plain();
+    fake.on_unpin = invalidate_elsewhere;
+    for (size_t i = 0; i < 100; i++)
+        touch(cache, page(i), PAGE, DOWEL_STABLE);
+    EXPECT_EQ(dowel_cache_evict(cache, SIZE_MAX), 100 * PAGE);
+    tear_down();
+}
+
+PROCESS_TEST(another_caches_idle_regions_give_way_in_a_full_domain, 1)
+{
+    fake.room = 4 * PAGE;
+    set_up_plain();
+
+    struct dowel_cache *const other = open_cache(fake.domain, 0, 0);
+
+    for (size_t i = 0; i < 4; i++)
+        touch(other, page(i), PAGE, DOWEL_STABLE);
+    touch(cache, page(9), 2 * PAGE, DOWEL_STABLE);
+    EXPECT_EQ(stats_of(other).regions, 2);
+    OK(dowel_cache_destroy(other));
+    tear_down();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -406,6 +442,8 @@ int main(void)
         cmocka_unit_test(callbacks_may_call_the_cache),
         cmocka_unit_test(no_region_is_unpinned_in_use_or_left_pinned),
         cmocka_unit_test(random_ranges_hit_exactly_when_a_plain_list_says_so),
+        cmocka_unit_test(a_callback_that_calls_the_cache_does_not_nest_unpins),
+        cmocka_unit_test(another_caches_idle_regions_give_way_in_a_full_domain),
     };
 
     seed = test_seed();

@@ -3,7 +3,7 @@
 foreach(path cache/semantics cache/watching domain/domain)
     dowel_cmocka_test(${path})
 endforeach()
-target_link_options(test_cache_watching PRIVATE LINKER:--wrap=ioctl)
+target_link_options(test_cache_watching PRIVATE LINKER:--wrap=ioctl,--wrap=malloc,--wrap=calloc)
 
 find_module(uring liburing)
 if(NOT uring_FOUND)
@@ -71,10 +71,10 @@ find_module(fabric libfabric)
 if(verbs_FOUND AND fabric_FOUND)
     dowel_cmocka_test(domain/verbs PkgConfig::verbs)
     dowel_cmocka_test(domain/fabric PkgConfig::fabric)
-    # The guest's kernel is older, so the oracle runs there too.
+    # The guest has huge pages and an older kernel, so the pool and the oracle run there too.
     dowel_test(guest ${here}/support/soft_roce.sh ${PROJECT_BINARY_DIR}/guest-kernel sh -e -c
         "$<TARGET_FILE:test_domain_verbs> && $<TARGET_FILE:test_domain_fabric> &&
-         DOWEL_TEST_LOOKUPS=2000 ${oracle} probing")
+         $<TARGET_FILE:test_pool_pool> && DOWEL_TEST_LOOKUPS=2000 ${oracle} probing")
 else()
     dowel_skipped_test(guest "libibverbs-dev or libfabric-dev is not installed")
 endif()

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 
 #include "support/fake_domain.h"
 #include "support/job.h"
@@ -18,6 +19,7 @@ static char *pages;
 static _Thread_local long probes;
 static _Atomic int probe_error; /* What the probe gives in place of the kernel's answer. */
 static bool old_kernel;
+static _Thread_local bool purging;
 
 int __real_ioctl(int fd, unsigned long request, void *arg);
 
@@ -223,6 +225,70 @@ static void watches_leave_the_program_mappings_to_spare(void **state)
     run_processes(1, map_and_acquire_many_pages);
 }
 
+void *__real_calloc(size_t count, size_t size);
+void *__real_malloc(size_t size);
+
+/* As an allocator does that tells the cache before it gives pages back. */
+static void purge(void)
+{
+    if (purging)
+        OK(dowel_cache_invalidate(cache, &purging, 1));
+}
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+    purge();
+    return __real_calloc(count, size);
+}
+
+void *__wrap_malloc(size_t size)
+{
+    purge();
+    return __real_malloc(size);
+}
+
+PROCESS_TEST(the_allocator_may_call_the_cache, 1)
+{
+    char *const many = map_pages(NULL, 1001 * PAGE);
+    struct dowel_region *region;
+
+    fake_open(&fake, (struct dowel_domain_ops){0});
+    cache = open_cache(fake.domain, SIZE_MAX, 1000);
+    purging = true;
+    for (size_t i = 0; i < 1000; i++)
+        acquire(cache, many + i * PAGE, PAGE, DOWEL_STABLE);
+    EXPECT_EQ(dowel_cache_acquire(cache, many + 1000 * PAGE, PAGE, 0, &region), -ENOMEM);
+}
+
+static void create_during_the_fork(void)
+{
+    set_up(0);
+}
+
+/* A fork runs no child handler that was registered after it began. */
+static void fork_while_the_first_cache_is_created(void)
+{
+    int status;
+
+    OK(pthread_atfork(create_during_the_fork, NULL, NULL));
+    if (fork() == 0) {
+        set_up(0);
+        touch(cache, pages, PAGE, 0);
+        EXPECT(is_cached(cache, pages, PAGE, 0));
+        map_pages(pages, PAGE);
+        _exit(is_cached(cache, pages, PAGE, 0));
+    }
+    EXPECT(wait(&status) > 0 && status == 0);
+}
+
+static void a_child_never_takes_its_parents_watcher_for_its_own(void **state)
+{
+    (void)state;
+    if (SANITIZED)
+        SKIP_BECAUSE("sanitizers cannot start a thread in the middle of a fork");
+    run_processes(1, fork_while_the_first_cache_is_created);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -235,6 +301,8 @@ int main(void)
         cmocka_unit_test(one_unmap_reaches_every_cache),
         cmocka_unit_test(mappings_are_read_as_text_on_an_older_kernel),
         cmocka_unit_test(watches_leave_the_program_mappings_to_spare),
+        cmocka_unit_test(the_allocator_may_call_the_cache),
+        cmocka_unit_test(a_child_never_takes_its_parents_watcher_for_its_own),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

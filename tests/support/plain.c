@@ -45,6 +45,67 @@ void plain_add(void *dst, const void *src, size_t count, enum dowel_type type, c
         add_one((char *)dst + i * size, (const char *)src + i * size, type, scale);
 }
 
+bool plain_combines(enum dowel_type type, enum dowel_op op)
+{
+    return op <= (type <= DOWEL_INT64    ? DOWEL_XOR
+                  : type <= DOWEL_DOUBLE ? DOWEL_MAX
+                                         : DOWEL_PRODUCT);
+}
+
+#define PICK(T)                                                              \
+    do {                                                                     \
+        T a;                                                                 \
+        T b;                                                                 \
+        memcpy(&a, dst, sizeof(a));                                          \
+        memcpy(&b, src, sizeof(b));                                          \
+        memcpy(dst, (op == DOWEL_MIN ? a < b : a > b) ? &a : &b, sizeof(a)); \
+    } while (0)
+
+static void combine_one(char *dst, const char *src, enum dowel_type type, enum dowel_op op)
+{
+    char product[16] = {0};
+
+    if (op == DOWEL_SUM) {
+        add_one(dst, src, type, NULL);
+    } else if (op == DOWEL_PRODUCT) {
+        add_one(product, dst, type, src);
+        memcpy(dst, product, plain_size(type));
+    } else if (op >= DOWEL_AND) {
+        for (size_t i = 0; i < plain_size(type); i++)
+            dst[i] = (char)(op == DOWEL_AND  ? dst[i] & src[i]
+                            : op == DOWEL_OR ? dst[i] | src[i]
+                                             : dst[i] ^ src[i]);
+    } else if (type == DOWEL_INT32) {
+        PICK(int32_t);
+    } else if (type == DOWEL_INT64) {
+        PICK(int64_t);
+    } else if (type == DOWEL_FLOAT) {
+        PICK(float);
+    } else {
+        PICK(double);
+    }
+}
+
+void plain_combine(void *dst, const void *src, size_t count, enum dowel_type type, enum dowel_op op)
+{
+    for (size_t at = 0; at < count * plain_size(type); at += plain_size(type))
+        combine_one((char *)dst + at, (const char *)src + at, type, op);
+}
+
+bool plain_equal(const void *a, const void *b, size_t count, enum dowel_type type)
+{
+    for (size_t at = 0; at < count * plain_size(type); at += plain_size(type)) {
+        char values[2][16] = {{0}};
+
+        /* Adding to zero makes a negative zero positive. */
+        add_one(values[0], (const char *)a + at, type, NULL);
+        add_one(values[1], (const char *)b + at, type, NULL);
+        if (memcmp(values[0], values[1], sizeof(values[0])) != 0)
+            return false;
+    }
+    return true;
+}
+
 void plain_fill(void *dst, size_t count, enum dowel_type type, uint64_t *random)
 {
     const bool single = type == DOWEL_FLOAT || type == DOWEL_COMPLEX_FLOAT;

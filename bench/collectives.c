@@ -1,0 +1,111 @@
+/* Collectives against MPI's.
+ *
+ * Usage: mpiexec -n RANKS collectives NAME_OF_THE_MPI [hogs]
+ *
+ * Two ranks run every size. More run only the smallest, unbound. With `hogs`, each rank also starts
+ * a process that computes without end.
+ */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "with_mpi.h"
+
+enum { MIB = 1 << 20 };
+
+static struct dowel_team *world;
+static char *in;
+static char *out;
+
+/* Roots alternate from one call to the next, also between runs. */
+#define CONTENDER(name, ...)                                \
+    static void name(void *ctx, uint64_t n, unsigned round) \
+    {                                                       \
+        static int root;                                    \
+        const int len = *(const int *)ctx;                  \
+        (void)round, (void)len;                             \
+        for (uint64_t i = 0; i < n; i++, root ^= 1)         \
+            __VA_ARGS__;                                    \
+    }
+
+/* clang-format off */
+CONTENDER(barrier, must(dowel_barrier(world)))
+CONTENDER(allreduce, must(dowel_allreduce(world, in, out, (size_t)len / 8, DOWEL_DOUBLE, DOWEL_SUM)))
+CONTENDER(broadcast, must(dowel_broadcast(world, out, (size_t)len, root)))
+CONTENDER(allgather, must(dowel_allgather(world, in, out, (size_t)len)))
+CONTENDER(mpi_barrier, MPI_Barrier(MPI_COMM_WORLD))
+CONTENDER(mpi_allreduce, MPI_Allreduce(in, out, len / 8, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD))
+CONTENDER(mpi_broadcast, MPI_Bcast(out, len, MPI_BYTE, root, MPI_COMM_WORLD))
+CONTENDER(mpi_allgather, MPI_Allgather(in, len, MPI_BYTE, out, len, MPI_BYTE, MPI_COMM_WORLD))
+/* clang-format on */
+
+static struct operation {
+    const char *name;
+    double target;
+    void (*dowel)(void *ctx, uint64_t n, unsigned round);
+    void (*peer)(void *ctx, uint64_t n, unsigned round);
+    int len;
+} operations[] = {
+    {"barrier", 2, barrier, mpi_barrier, 0},
+    {"allreduce, 8 B", 2, allreduce, mpi_allreduce, 8},
+    {"allreduce, 4 KiB", 2, allreduce, mpi_allreduce, 4096},
+    {"allreduce, 1 MiB", 1.3, allreduce, mpi_allreduce, MIB},
+    {"broadcast, 8 B", 1.5, broadcast, mpi_broadcast, 8},
+    {"broadcast, 4 KiB", 1, broadcast, mpi_broadcast, 4096},
+    {"broadcast, 1 MiB", 1.3, broadcast, mpi_broadcast, MIB},
+    {"allgather, 8 B each", 0, allgather, mpi_allgather, 8},
+    {"allgather, 1 MiB each", 0, allgather, mpi_allgather, MIB},
+};
+
+static pid_t start_hog(void)
+{
+    const pid_t pid = fork();
+
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        for (;;)
+            escape(NULL);
+    }
+    return pid;
+}
+
+int main(int argc, char **argv)
+{
+    const pid_t hog = argc > 2 ? start_hog() : 0;
+
+    world = start_both();
+    in = aligned_alloc(4096, MIB);
+    out = aligned_alloc(4096, (size_t)2 * MIB);
+    if (argc < 2 || hog < 0 || !in || !out) {
+        fprintf(stderr, "Usage: mpiexec -n RANKS collectives NAME_OF_THE_MPI [hogs]\n");
+        exit(2);
+    }
+    memset(in, 0, MIB);
+    memset(out, 0, (size_t)2 * MIB);
+
+    const int nranks = dowel_team_size(world);
+    const int plain = nranks == 2 && !hog;
+
+    if (plain)
+        bind_to_cpu(dowel_team_rank(world));
+    for (size_t i = 0; i < (plain ? sizeof(operations) / sizeof(operations[0]) : 2); i++) {
+        struct operation *const op = &operations[i];
+        const struct contender contenders[] = {{"Dowel", op->dowel, &op->len},
+                                               {argv[1], op->peer, &op->len}};
+        char name[96];
+
+        snprintf(name, sizeof(name), "%s, %d ranks%s", op->name, nranks,
+                 hog ? ", beside as many busy programs" : "");
+        compare(&(struct row){name, plain ? op->target : !hog, mpi_largest, dowel_team_rank(world)},
+                contenders, 2);
+    }
+    if (hog && kill(hog, SIGKILL) == 0)
+        waitpid(hog, NULL, 0);
+    must(dowel_finalize(world));
+    MPI_Finalize();
+    return 0;
+}
