@@ -10,6 +10,7 @@ function(dowel_bench name source)
 endfunction()
 
 dowel_bench(bench_distance distance.c)
+dowel_bench(bench_crowd crowd.c)
 dowel_bench(bench_job job.c)
 dowel_bench(bench_pool pool.c)
 

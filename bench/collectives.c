@@ -1,17 +1,12 @@
 /* Collectives against MPI's.
  *
- * Usage: mpiexec -n RANKS collectives NAME_OF_THE_MPI [hogs]
+ * Usage: mpiexec -n RANKS collectives NAME_OF_THE_MPI
  *
- * Two ranks run every size. More run only the smallest, unbound. With `hogs`, each rank also starts
- * a process that computes without end.
+ * Two ranks run every size. More run only the smallest, unbound.
  */
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "with_mpi.h"
 
@@ -61,34 +56,20 @@ static struct operation {
     {"allgather, 1 MiB each", 0, allgather, mpi_allgather, MIB},
 };
 
-static pid_t start_hog(void)
-{
-    const pid_t pid = fork();
-
-    if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        for (;;)
-            escape(NULL);
-    }
-    return pid;
-}
-
 int main(int argc, char **argv)
 {
-    const pid_t hog = argc > 2 ? start_hog() : 0;
-
     world = start_both();
     in = aligned_alloc(4096, MIB);
     out = aligned_alloc(4096, (size_t)2 * MIB);
-    if (argc < 2 || hog < 0 || !in || !out) {
-        fprintf(stderr, "Usage: mpiexec -n RANKS collectives NAME_OF_THE_MPI [hogs]\n");
+    if (argc != 2 || !in || !out) {
+        fprintf(stderr, "Usage: mpiexec -n RANKS collectives NAME_OF_THE_MPI\n");
         exit(2);
     }
     memset(in, 0, MIB);
     memset(out, 0, (size_t)2 * MIB);
 
     const int nranks = dowel_team_size(world);
-    const int plain = nranks == 2 && !hog;
+    const int plain = nranks == 2;
 
     if (plain)
         bind_to_cpu(dowel_team_rank(world));
@@ -98,13 +79,11 @@ int main(int argc, char **argv)
                                                {argv[1], op->peer, &op->len}};
         char name[96];
 
-        snprintf(name, sizeof(name), "%s, %d ranks%s", op->name, nranks,
-                 hog ? ", beside as many busy programs" : "");
-        compare(&(struct row){name, plain ? op->target : !hog, mpi_largest, dowel_team_rank(world)},
+        snprintf(name, sizeof(name), "%s, %d ranks", op->name, nranks);
+        compare(&(struct row){name, plain ? op->target : 1, mpi_largest, dowel_team_rank(world)},
                 contenders, 2);
     }
-    if (hog && kill(hog, SIGKILL) == 0)
-        waitpid(hog, NULL, 0);
+
     must(dowel_finalize(world));
     MPI_Finalize();
     return 0;

@@ -19,7 +19,7 @@
 
 #define SLOW_YIELD DW_MS
 
-enum { TURNS_PER_CLOCK = 32, SHUN_FACTOR = 30 };
+enum { TURNS_PER_CLOCK = 32, SHUN_FACTOR = 30, SUSPICION_STEP = 16 };
 
 static struct timespec to_timespec(uint64_t ns)
 {
@@ -45,10 +45,13 @@ uint64_t dw_now_roughly(void)
 }
 
 /* A yield hands a program that computes its whole time slice, where a sleeper would be woken ahead
- * of it. So after a slow yield, the process sleeps instead for a while. */
+ * of it. So after several slow yields close together, the process sleeps instead for a while. */
 static bool try_to_yield(uint64_t now)
 {
+    /* Threads race on these, which at worst misjudges one yield. */
     static _Atomic uint64_t shunned_until;
+    static _Atomic uint32_t suspicion;
+    const uint32_t before = atomic_load_explicit(&suspicion, memory_order_relaxed);
 
     if (now < atomic_load_explicit(&shunned_until, memory_order_relaxed))
         return false;
@@ -56,8 +59,14 @@ static bool try_to_yield(uint64_t now)
 
     const uint64_t took = dw_now() - now;
 
-    if (took > SLOW_YIELD)
+    if (took > SLOW_YIELD && before > SUSPICION_STEP)
         atomic_store_explicit(&shunned_until, now + dw_min(SHUN_FACTOR * took, SECOND),
+                              memory_order_relaxed);
+    if (took > SLOW_YIELD || before)
+        atomic_store_explicit(&suspicion,
+                              took > SLOW_YIELD ? (uint32_t)dw_min(before + SUSPICION_STEP,
+                                                                   (uint64_t)2 * SUSPICION_STEP)
+                                                : before - 1,
                               memory_order_relaxed);
     return true;
 }

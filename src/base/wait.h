@@ -41,6 +41,16 @@ static inline void dw_fence(void)
 #endif
 }
 
+/* Fetch a cache line in order to write it. */
+static inline void dw_prefetch_owned(const void *line)
+{
+#if defined(__x86_64__)
+    __asm__("prefetchw %0" : : "m"(*(const char *)line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 /* Monotonic nanoseconds. */
 uint64_t dw_now(void);
 

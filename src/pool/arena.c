@@ -29,7 +29,7 @@ static char *map_aligned(size_t len)
 
 static size_t tag_bytes(size_t len)
 {
-    return len / DW_LINE * sizeof(dw_tag) + 2 * DW_LINE;
+    return dw_round_up(len, DW_ARENA_ALIGN) / DW_LINE * sizeof(dw_tag) + 2 * DW_LINE;
 }
 
 void dw_arena_destroy(struct dw_pool_arena *arena, bool inherited)
@@ -86,8 +86,10 @@ static void fill_places(struct dw_arena_map *map, const struct dw_pool_arena *ar
     for (uintptr_t at = (uintptr_t)arena->base; at < (uintptr_t)arena->base + arena->len;
          at += DW_ARENA_ALIGN) {
         struct dw_map_leaf *const leaf = *root_of(map, at);
+        const size_t index = at / DW_ARENA_ALIGN % DW_COUNT(leaf->arenas);
 
-        leaf->arenas[at / DW_ARENA_ALIGN % DW_COUNT(leaf->arenas)] = value;
+        leaf->arenas[index] = value;
+        leaf->tags[index] = value ? dw_tag_of(arena, (const void *)at) : NULL;
     }
 }
 

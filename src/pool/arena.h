@@ -20,7 +20,7 @@ typedef _Atomic uint32_t dw_tag;
 struct dw_pool_arena {
     char *base;
     size_t len;
-    dw_tag *tags; /* With one more 0 before the first, and one after the last. */
+    dw_tag *tags; /* With zeros before the first, and up to the end of its last place. */
     struct dw_pin *_Atomic pins;
     struct dw_pin *staged; /* Made by an attach that has yet to succeed. */
     struct dw_link link;
@@ -31,6 +31,7 @@ enum { DW_MAP_LEAF_BITS = 14, DW_MAP_ROOTS = 1 << 13 };
 
 struct dw_map_leaf {
     struct dw_pool_arena *_Atomic arenas[1 << DW_MAP_LEAF_BITS];
+    dw_tag *_Atomic tags[1 << DW_MAP_LEAF_BITS]; /* That of each place's first unit. */
 };
 
 /* Covers 48 bits of address, beyond which mmap() does not go unasked. Readers need no lock. */
@@ -47,19 +48,43 @@ int dw_arena_map_add(struct dw_arena_map *map, struct dw_pool_arena *arena);
 void dw_arena_map_remove(struct dw_arena_map *map, const struct dw_pool_arena *arena);
 void dw_arena_map_destroy(struct dw_arena_map *map);
 
+DW_INLINE const struct dw_map_leaf *dw_leaf_at(const struct dw_arena_map *map, uintptr_t place)
+{
+    const uintptr_t root = place >> DW_MAP_LEAF_BITS;
+
+    /* Acquire, here and below: pairs with dw_arena_map_add(). */
+    return dw_likely(root < DW_MAP_ROOTS)
+               ? atomic_load_explicit(&map->leaves[root], memory_order_acquire)
+               : NULL;
+}
+
 /* NULL for any other address. */
 DW_INLINE struct dw_pool_arena *dw_arena_at(const struct dw_arena_map *map, const void *addr)
 {
     const uintptr_t place = (uintptr_t)addr / DW_ARENA_ALIGN;
-    /* Acquire: pairs with dw_arena_map_add(). */
-    const struct dw_map_leaf *const leaf = atomic_load_explicit(
-        &map->leaves[(place >> DW_MAP_LEAF_BITS) % DW_MAP_ROOTS], memory_order_acquire);
+    const struct dw_map_leaf *const leaf = dw_leaf_at(map, place);
     struct dw_pool_arena *const arena =
-        dw_likely(leaf) ? atomic_load_explicit(&leaf->arenas[place % (1 << DW_MAP_LEAF_BITS)],
-                                               memory_order_acquire)
-                        : NULL;
+        leaf ? atomic_load_explicit(&leaf->arenas[place % DW_COUNT(leaf->arenas)],
+                                    memory_order_acquire)
+             : NULL;
 
-    return dw_likely(arena && (uintptr_t)addr - (uintptr_t)arena->base < arena->len) ? arena : NULL;
+    return arena && (uintptr_t)addr - (uintptr_t)arena->base < arena->len ? arena : NULL;
+}
+
+/* The short way to a tag. For an address outside the arenas, false or a tag that is 0. */
+DW_INLINE bool dw_tag_at(const struct dw_arena_map *map, const void *addr, dw_tag **tag)
+{
+    const uintptr_t place = (uintptr_t)addr / DW_ARENA_ALIGN;
+    const struct dw_map_leaf *const leaf = dw_leaf_at(map, place);
+    dw_tag *const first =
+        dw_likely(leaf)
+            ? atomic_load_explicit(&leaf->tags[place % DW_COUNT(leaf->tags)], memory_order_acquire)
+            : NULL;
+
+    if (dw_unlikely(!first))
+        return false;
+    *tag = first + (uintptr_t)addr % DW_ARENA_ALIGN / DW_LINE;
+    return true;
 }
 
 DW_INLINE dw_tag *dw_tag_of(const struct dw_pool_arena *arena, const void *block)

@@ -119,12 +119,28 @@ int dw_banks_create(const struct dowel_banks_opts *opts, struct dowel_banks **ba
     created->fork_depth = dw_fork_depth;
     pthread_mutex_init(&created->lock, NULL);
     pthread_cond_init(&created->turn.over, NULL);
-    for (size_t i = 0; i < count; i++) {
-        created->slots[i].bank = (uint32_t)(i / opts->buffers_per_bank);
-        created->slots[i].opens_bank = i % opts->buffers_per_bank == 0;
-    }
     *banks = created;
     return 0;
+}
+
+void dw_banks_lay_out(struct dowel_banks *banks, void *memory)
+{
+    const struct dowel_banks_opts *const opts = &banks->opts;
+
+    banks->opts.memory = memory;
+    for (uint32_t index = 0; index < banks->count; index++) {
+        struct dw_bank_slot *const slot = &banks->slots[index];
+        char *const header = (char *)memory + index * banks->stride;
+
+        slot->advance = index + 1 < banks->count ? 1 : (1U << DW_GENERATION_SHIFT) - index;
+        slot->opens_bank = index % opts->buffers_per_bank == 0;
+        slot->buffer = (struct dowel_buffer){header,
+                                             header + opts->header_size,
+                                             opts->buffer_size - opts->header_size,
+                                             index,
+                                             (uint32_t)(index / opts->buffers_per_bank),
+                                             0};
+    }
 }
 
 static int create(const struct dowel_banks_opts *given, struct dowel_banks **out)
@@ -143,13 +159,14 @@ static int create(const struct dowel_banks_opts *given, struct dowel_banks **out
 
         banks->opts.memory =
             mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (banks->opts.memory == MAP_FAILED) {
+        if (opts.memory == MAP_FAILED) {
             err = dw_fail_errno("cannot map %zu bytes for the banks", bytes);
             dw_banks_free(banks);
             return err;
         }
         banks->mapped = bytes;
     }
+    dw_banks_lay_out(banks, opts.memory);
     *out = banks;
     return 0;
 }
@@ -221,32 +238,51 @@ int dowel_banks_region(const struct dowel_banks *banks, const struct dowel_domai
     return dw_report(__func__, err ? err : dw_pins_find(&banks->pins, domain, region));
 }
 
-int dowel_banks_take(struct dowel_banks *banks, struct dowel_buffer *buffer)
+DW_NOINLINE static int take_slowly(struct dowel_banks *banks, struct dowel_buffer *buffer)
 {
-    if (dw_unlikely(!banks || !buffer))
-        return dw_report(__func__, dw_fail_null(banks ? "buffer" : "banks"));
+    const int err = banks && buffer ? dw_banks_take(banks, buffer, false)
+                                    : dw_fail_null(banks ? "buffer" : "banks");
 
-    const int err = dw_banks_take(banks, buffer, false);
-
-    return err == -EAGAIN ? err : dw_report(__func__, err);
+    return err == -EAGAIN ? err : dw_report("dowel_banks_take", err);
 }
 
-DW_COLD static int refuse_release(const struct dowel_banks *banks,
-                                  const struct dowel_buffer *buffer)
+int dowel_banks_take(struct dowel_banks *banks, struct dowel_buffer *buffer)
 {
-    if (!banks || !buffer)
-        return dw_fail_null(banks ? "buffer" : "banks");
-    return dw_fail(-EINVAL,
-                   "buffer %u of generation %" PRIu64 ", at %p, is not out from these banks",
-                   buffer->index, buffer->generation, buffer->header);
+    if (dw_likely(banks) && dw_likely(buffer)) {
+        const uint64_t cursor = atomic_load_explicit(&banks->cursor, memory_order_acquire);
+
+        if (dw_likely(!banks->slots[dw_cursor_index(cursor)].opens_bank) &&
+            dw_likely(dw_banks_claim(banks, cursor, buffer, false)))
+            return 0;
+    }
+    return take_slowly(banks, buffer);
+}
+
+DW_INLINE bool is_out(const struct dowel_banks *banks, const struct dowel_buffer *buffer)
+{
+    return dw_likely(buffer->index < banks->count) &&
+           dw_likely(buffer->header == banks->slots[buffer->index].buffer.header) &&
+           dw_likely(atomic_load_explicit(&banks->slots[buffer->index].uses,
+                                          memory_order_relaxed) == 2 * buffer->generation + 1);
+}
+
+DW_NOINLINE static int release_slowly(struct dowel_banks *banks, const struct dowel_buffer *buffer)
+{
+    int err = banks && buffer ? 0 : dw_fail_null(banks ? "buffer" : "banks");
+
+    if (!err && !is_out(banks, buffer))
+        err = dw_fail(-EINVAL,
+                      "buffer %u of generation %" PRIu64 ", at %p, is not out from these banks",
+                      buffer->index, buffer->generation, buffer->header);
+    return dw_report("dowel_banks_release",
+                     err ? err : dw_banks_release(banks, buffer->index, buffer->generation));
 }
 
 int dowel_banks_release(struct dowel_banks *banks, const struct dowel_buffer *buffer)
 {
-    if (dw_unlikely(!banks || !buffer || buffer->index >= banks->count ||
-                    buffer->header != (char *)banks->opts.memory + buffer->index * banks->stride ||
-                    atomic_load_explicit(&banks->slots[buffer->index].uses, memory_order_relaxed) !=
-                        2 * buffer->generation + 1))
-        return dw_report(__func__, refuse_release(banks, buffer));
-    return dw_report(__func__, dw_banks_release(banks, buffer->index, buffer->generation));
+    if (dw_unlikely(!banks) || dw_unlikely(!buffer) || dw_unlikely(banks->opts.start) ||
+        !is_out(banks, buffer))
+        return release_slowly(banks, buffer);
+    dw_bank_slot_release(&banks->slots[buffer->index], buffer->generation);
+    return 0;
 }

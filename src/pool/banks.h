@@ -11,9 +11,15 @@ enum { DW_GENERATION_SHIFT = 20 };
 struct dw_bank_slot {
     /* Twice the generations that have released it, plus one while it is out. */
     _Atomic uint64_t uses;
-    uint32_t bank;
+    uint32_t advance; /* From the cursor at this buffer to the next one. */
     bool opens_bank;
+    struct dowel_buffer buffer;
 };
+
+DW_INLINE uint32_t dw_cursor_index(uint64_t cursor)
+{
+    return (uint32_t)cursor & ((1U << DW_GENERATION_SHIFT) - 1);
+}
 
 struct dowel_banks {
     _Atomic uint64_t cursor;
@@ -31,8 +37,9 @@ struct dowel_banks {
     struct dw_pin *_Atomic pins;
 };
 
-/* Sets no operation's name. opts->memory is used as it is, and may be set later. */
+/* Sets no operation's name. They are ready once they have been given their memory. */
 int dw_banks_create(const struct dowel_banks_opts *opts, struct dowel_banks **banks);
+void dw_banks_lay_out(struct dowel_banks *banks, void *memory);
 
 /* Even with buffers out. */
 void dw_banks_free(struct dowel_banks *banks);
@@ -43,41 +50,47 @@ int dw_bank_reopen(struct dowel_banks *banks, uint32_t bank, uint64_t generation
 /* Start the bank's step if all buffers of this generation are back. */
 int dw_bank_close(struct dowel_banks *banks, uint32_t bank, uint64_t generation);
 
-/* alone says that no other thread is taking, which saves an atomic instruction. */
+/* Take the buffer at the cursor, whose bank is open. False if another thread got there first. alone
+ * says that none can, which saves an atomic instruction. */
+DW_INLINE bool dw_banks_claim(struct dowel_banks *banks, uint64_t cursor,
+                              struct dowel_buffer *buffer, bool alone)
+{
+    const uint32_t index = dw_cursor_index(cursor);
+    const uint64_t generation = cursor >> DW_GENERATION_SHIFT;
+    struct dw_bank_slot *const slot = &banks->slots[index];
+    const uint64_t next = cursor + slot->advance;
+
+    /* Release: later takers rely on this one's having seen the bank's earlier users finish. */
+    if (alone)
+        atomic_store_explicit(&banks->cursor, next, memory_order_relaxed);
+    else if (dw_unlikely(!atomic_compare_exchange_strong_explicit(
+                 &banks->cursor, &cursor, next, memory_order_release, memory_order_relaxed)))
+        return false;
+    atomic_store_explicit(&slot->uses, 2 * generation + 1, memory_order_relaxed);
+    *buffer = slot->buffer;
+    buffer->generation = generation;
+    return true;
+}
+
 DW_INLINE int dw_banks_take(struct dowel_banks *banks, struct dowel_buffer *buffer, bool alone)
 {
-    /* Acquire and release: whoever opened the bank has seen its earlier users finish. */
-    uint64_t cursor = atomic_load_explicit(&banks->cursor, memory_order_acquire);
-
     for (;;) {
-        const uint32_t index = (uint32_t)cursor & ((1U << DW_GENERATION_SHIFT) - 1);
+        const uint64_t cursor = atomic_load_explicit(&banks->cursor, memory_order_acquire);
         const uint64_t generation = cursor >> DW_GENERATION_SHIFT;
-        const uint64_t next =
-            index + 1 < banks->count ? cursor + 1 : (generation + 1) << DW_GENERATION_SHIFT;
-        struct dw_bank_slot *const slot = &banks->slots[index];
-        char *const header = (char *)banks->opts.memory + index * banks->stride;
-        const struct dowel_buffer taken = {header,
-                                           header + banks->opts.header_size,
-                                           banks->opts.buffer_size - banks->opts.header_size,
-                                           index,
-                                           slot->bank,
-                                           generation};
+        const struct dw_bank_slot *const slot = &banks->slots[dw_cursor_index(cursor)];
+        const int err = dw_unlikely(slot->opens_bank) && generation
+                            ? dw_bank_reopen(banks, slot->buffer.bank, generation)
+                            : 0;
 
-        if (dw_unlikely(slot->opens_bank) && generation) {
-            const int err = dw_bank_reopen(banks, slot->bank, generation);
-
-            if (err)
-                return err;
-        }
-        if (alone)
-            atomic_store_explicit(&banks->cursor, next, memory_order_relaxed);
-        else if (dw_unlikely(!atomic_compare_exchange_weak_explicit(
-                     &banks->cursor, &cursor, next, memory_order_acq_rel, memory_order_acquire)))
-            continue;
-        atomic_store_explicit(&slot->uses, 2 * generation + 1, memory_order_relaxed);
-        *buffer = taken;
-        return 0;
+        if (err || dw_banks_claim(banks, cursor, buffer, alone))
+            return err;
     }
+}
+
+DW_INLINE void dw_bank_slot_release(struct dw_bank_slot *slot, uint64_t generation)
+{
+    /* Pairs with the loads that find a bank empty. */
+    atomic_store_explicit(&slot->uses, 2 * generation + 2, memory_order_release);
 }
 
 /* The buffer is out. */
@@ -85,16 +98,15 @@ DW_INLINE int dw_banks_release(struct dowel_banks *banks, uint32_t index, uint64
 {
     struct dw_bank_slot *const slot = &banks->slots[index];
 
-    /* Pairs with the loads that find a bank empty. */
-    atomic_store_explicit(&slot->uses, 2 * generation + 2, memory_order_release);
+    dw_bank_slot_release(slot, generation);
     if (!banks->opts.start)
         return 0;
 
     const struct dw_bank_slot *const last =
-        &banks->slots[(slot->bank + 1) * banks->opts.buffers_per_bank - 1];
+        &banks->slots[(slot->buffer.bank + 1) * banks->opts.buffers_per_bank - 1];
 
     return atomic_load_explicit(&last->uses, memory_order_relaxed) > 2 * generation
-               ? dw_bank_close(banks, slot->bank, generation)
+               ? dw_bank_close(banks, slot->buffer.bank, generation)
                : 0;
 }
 

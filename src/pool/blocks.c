@@ -21,7 +21,7 @@ DW_INLINE void push(struct dw_stash *stash, void *block, dw_tag *tag, uint32_t u
     struct dw_stashed *const stashed = block;
 
     dw_tag_set(tag, units, DW_STASHED);
-    *stashed = (struct dw_stashed){*list, tag};
+    *stashed = (struct dw_stashed){*list, tag, units};
     *list = stashed;
     count_stashed(stash, units);
 }
@@ -29,9 +29,10 @@ DW_INLINE void push(struct dw_stash *stash, void *block, dw_tag *tag, uint32_t u
 DW_INLINE void *pop(struct dw_stash *stash, uint32_t size_class)
 {
     struct dw_stashed *const stashed = stash->lists[size_class];
-    const uint32_t units = dw_class_units(size_class);
 
     if (dw_likely(stashed)) {
+        const uint32_t units = stashed->units;
+
         stash->lists[size_class] = stashed->next;
         dw_tag_set(stashed->tag, units, DW_IN_USE);
         count_stashed(stash, -units);
@@ -242,16 +243,17 @@ DW_NOINLINE static int free_slowly(struct dowel_pool *pool, void *block)
 
 int dowel_pool_free(struct dowel_pool *pool, void *block)
 {
-    const struct dw_pool_arena *const arena =
-        dw_likely(pool) && dw_likely((uintptr_t)block % DW_LINE == 0)
-            ? dw_arena_at(&pool->map, block)
-            : NULL;
-    struct dw_stash *const stash = dw_likely(arena) ? enter_stash(pool) : NULL;
+    dw_tag *tag;
+
+    if (dw_unlikely(!pool) || dw_unlikely((uintptr_t)block % DW_LINE) ||
+        dw_unlikely(!dw_tag_at(&pool->map, block, &tag)))
+        return free_slowly(pool, block);
+
+    struct dw_stash *const stash = enter_stash(pool);
 
     if (dw_unlikely(!stash))
         return free_slowly(pool, block);
 
-    dw_tag *const tag = dw_tag_of(arena, block);
     const uint32_t value = dw_tag_get(tag);
 
     if (dw_unlikely(value % DW_KINDS != DW_IN_USE) || !has_room(stash, value / DW_KINDS)) {

@@ -18,6 +18,7 @@ enum { DW_STASH_CLASSES = 97 };
 struct dw_stashed {
     struct dw_stashed *next;
     dw_tag *tag;
+    uint32_t units;
 };
 
 /* Blocks that a thread has freed, and can take again with no lock. It sets `busy` and then reads

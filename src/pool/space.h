@@ -11,7 +11,10 @@ enum { DW_CLASSES = 256 };
 /* The first class that is at least this long. */
 DW_INLINE uint32_t dw_class_of(uint32_t units)
 {
-    const uint32_t shift = 28 - (uint32_t)__builtin_clz((units - 1) | 8);
+    if (dw_likely(units <= 16))
+        return units;
+
+    const uint32_t shift = 28 - (uint32_t)__builtin_clz(units - 1);
 
     return 8 * shift + ((units - 1) >> shift) + 1;
 }

@@ -1,5 +1,5 @@
-/* Reductions, and the barriers that are reductions of nothing. Whatever the method, each element of
- * the result is computed in one order, so all ranks get the same bits. */
+/* Reductions, and the barrier, which reduces the ranks' errors. Whatever the method, each element
+ * of the result is computed in one order, so all ranks get the same bits. */
 #include <stdio.h>
 
 #include "base/error.h"
@@ -34,6 +34,36 @@ DW_INLINE void combine_all(const struct dowel_team *team, const struct dw_reduct
     }
 }
 
+/* Two ranks swap a word through one cache line. The later one gets the other's word with the same
+ * transfer that lets it write its own, where two buffers would take one transfer each. */
+DW_INLINE int reduce_in_pair(struct dowel_team *team, const struct dw_reduction *how,
+                             const char *in, char *out, size_t len)
+{
+    enum { EAGER_LOOKS = 32 };
+    const uint32_t number = ++team->exchanges;
+    const uint64_t goal = (uint64_t)number << 32;
+    const uint64_t mark = goal | (uint32_t)team->history;
+    struct dw_note *const own = &team->members[0].desk->notes[team->rank][number % 2];
+    const struct dw_note *const other = &team->members[0].desk->notes[!team->rank][number % 2];
+    int looks = team->job->node.crowded ? 1 : EAGER_LOOKS;
+
+    dw_copy(team->kernels, own->word, in, len);
+    dw_announce(team, &own->mark, mark);
+    /* Asking to own the line leaves this rank ready to write in the next exchange. */
+    for (; looks && !dw_reached(&other->mark, goal); looks--) {
+        dw_pause();
+        dw_prefetch_owned(other);
+    }
+
+    const int err = looks ? 0 : dw_team_await(team, !team->rank, &other->mark, goal, team->calls);
+
+    if (dw_unlikely(err || atomic_load_explicit(&other->mark, memory_order_relaxed) != mark))
+        return err ? err : dw_team_break(team, DW_MISMATCH);
+    how->combine(out, team->rank ? other->word : in, team->rank ? in : other->word, len);
+    team->settled = team->steps;
+    return 0;
+}
+
 /* One step, in which each rank reads all that the others have. */
 DW_INLINE int reduce_flat(struct dowel_team *team, const struct dw_reduction *how, const char *in,
                           char *out, size_t len)
@@ -47,13 +77,11 @@ DW_INLINE int reduce_flat(struct dowel_team *team, const struct dw_reduction *ho
 
     char *const payload = dw_payload(team, &step, team->rank, len);
 
-    /* The next rank's post can be on its way while this one's goes out. */
-    __builtin_prefetch(dw_post_of(team, &step, team->rank + 1 < team->size ? team->rank + 1 : 0));
     dw_copy(team->kernels, payload, in, len);
     dw_step_post(team, &step);
     if (wanted)
         err = hear_all(team, &step);
-    if (wanted && !err && len)
+    if (wanted && !err)
         combine_all(team, how, &step, len, 0, len, in == out && team->rank > 1 ? payload : in, out);
     dw_step_finish(team, &step, wanted && !err);
     return err;
@@ -77,7 +105,7 @@ static int reduce_by_tree(struct dowel_team *team, const struct dw_reduction *ho
     for (int child = first_child; !err && child < first_child + DW_FLAT_RANKS && child < team->size;
          child++) {
         err = dw_step_hear(team, &step, child);
-        if (!err && len)
+        if (!err)
             how->combine(sum, sum, dw_payload(team, &step, child, len), len);
     }
     if (!err)
@@ -151,6 +179,8 @@ DW_INLINE int reduce_fragment(struct dowel_team *team, const struct dw_reduction
 {
     const size_t size = (size_t)team->size;
 
+    if (size == 2 && len <= 8 && how->root == DW_EVERY_RANK)
+        return reduce_in_pair(team, how, in, out, len);
     if (size <= DW_FLAT_RANKS && (size == 2 || len * size <= 8 * DW_KIB))
         return reduce_flat(team, how, in, out, len);
     if (size > DW_FLAT_RANKS && len < dw_min(size * 4 * DW_LINE, 8 * DW_KIB))

@@ -39,6 +39,12 @@ struct dw_post {
     alignas(2 * DW_LINE) char large[DW_FRAGMENT];
 };
 
+struct dw_note {
+    _Atomic uint64_t
+        mark; /* The exchange's number in the high half, and some history in the low. */
+    char word[8];
+};
+
 enum { DW_MISMATCH = -1 };
 
 /* One rank's share of a team's memory. It starts zeroed. */
@@ -56,6 +62,9 @@ struct dw_desk {
     alignas(2 * DW_LINE) _Atomic uint64_t last_roll_call;
     /* The ranks that will never touch this desk again. */
     _Atomic uint32_t departures;
+
+    /* Rank 0's serves a team of two, by rank and by the exchange's parity (reduce.c). */
+    alignas(2 * DW_LINE) struct dw_note notes[2][2];
 
     struct dw_post posts[DW_BANKS * DW_BANK_BUFFERS];
 };

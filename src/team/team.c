@@ -35,7 +35,7 @@ int dw_team_create(size_t capacity, struct dowel_team **created)
 
 void dw_team_open(struct dowel_team *team)
 {
-    team->banks->opts.memory = dw_own_desk(team)->posts;
+    dw_banks_lay_out(team->banks, dw_own_desk(team)->posts);
     pthread_mutex_lock(&team->job->lock);
     dw_list_append(&team->job->teams, &team->link);
     pthread_mutex_unlock(&team->job->lock);

@@ -53,6 +53,7 @@ struct dowel_team {
     uint32_t calls;
     uint64_t history; /* A hash of every call so far. */
     uint64_t steps;
+    uint32_t exchanges;
     uint64_t settled; /* Every rank is known to have finished this many steps. */
     int laggard;      /* The rank for which a bank is waiting... */
     uint64_t awaited; /* ...to finish this many. */
