@@ -36,8 +36,7 @@ DW_INLINE void combine_all(const struct dowel_team *team, const struct dw_reduct
 
 /* Two ranks swap a word through one cache line. The later one gets the other's word with the same
  * transfer that lets it write its own, where two buffers would take one transfer each. */
-DW_INLINE int reduce_in_pair(struct dowel_team *team, const struct dw_reduction *how,
-                             const char *in, char *out, size_t len)
+DW_INLINE int swap_words(struct dowel_team *team, uint64_t mine, uint64_t *theirs)
 {
     enum { EAGER_LOOKS = 32 };
     const uint32_t number = ++team->exchanges;
@@ -47,7 +46,7 @@ DW_INLINE int reduce_in_pair(struct dowel_team *team, const struct dw_reduction 
     const struct dw_note *const other = &team->members[0].desk->notes[!team->rank][number % 2];
     int looks = team->job->node.crowded ? 1 : EAGER_LOOKS;
 
-    dw_copy(team->kernels, own->word, in, len);
+    own->word = mine;
     dw_announce(team, &own->mark, mark);
     /* Asking to own the line leaves this rank ready to write in the next exchange. */
     for (; looks && !dw_reached(&other->mark, goal); looks--) {
@@ -59,9 +58,23 @@ DW_INLINE int reduce_in_pair(struct dowel_team *team, const struct dw_reduction 
 
     if (dw_unlikely(err || atomic_load_explicit(&other->mark, memory_order_relaxed) != mark))
         return err ? err : dw_team_break(team, DW_MISMATCH);
-    how->combine(out, team->rank ? other->word : in, team->rank ? in : other->word, len);
+    *theirs = other->word;
     team->settled = team->steps;
     return 0;
+}
+
+DW_INLINE int reduce_in_pair(struct dowel_team *team, const struct dw_reduction *how,
+                             const char *in, char *out, size_t len)
+{
+    uint64_t words[2] = {0};
+
+    dw_copy(team->kernels, &words[team->rank], in, len);
+
+    const int err = swap_words(team, words[team->rank], &words[!team->rank]);
+
+    if (!err)
+        how->combine(out, (const char *)&words[0], (const char *)&words[1], len);
+    return err;
 }
 
 /* One step, in which each rank reads all that the others have. */
@@ -222,18 +235,30 @@ DW_COLD static int spread_failure(struct dowel_team *team, int err, int culprit)
                : dw_fail(report.err, "on rank %d, %s", culprit, report.why);
 }
 
-int dw_agree(struct dowel_team *team, int err)
+DW_NOINLINE static int find_lowest(struct dowel_team *team, int32_t *value)
 {
     const struct dw_reduction lowest = {team->kernels->combine[DOWEL_INT32][DOWEL_MIN],
                                         DW_EVERY_RANK};
-    int32_t culprit = err ? team->rank : INT32_MAX;
-    const int lost = team->size == 1 ? 0
-                                     : reduce_fragment(team, &lowest, (char *)&culprit,
-                                                       (char *)&culprit, sizeof(culprit));
 
+    return dw_reduce(team, &lowest, (char *)value, (char *)value, sizeof(*value));
+}
+
+DW_INLINE int agree(struct dowel_team *team, int err)
+{
+    int32_t culprit = err ? team->rank : INT32_MAX;
+    uint64_t theirs = INT32_MAX;
+    const int lost = team->size == 2 ? swap_words(team, (uint64_t)culprit, &theirs)
+                                     : find_lowest(team, &culprit);
+
+    culprit = (int32_t)dw_min((uint64_t)culprit, theirs);
     if (dw_likely(lost || culprit == INT32_MAX))
         return lost;
     return spread_failure(team, err, culprit);
+}
+
+int dw_agree(struct dowel_team *team, int err)
+{
+    return agree(team, err);
 }
 
 /* As dowel_sync() does, so that the two can meet. */
@@ -241,7 +266,7 @@ int dowel_barrier(struct dowel_team *team)
 {
     const int err = dw_call_begin(team, 0, DW_CALL_BARRIER, 0);
 
-    return dw_report(__func__, err ? err : dw_agree(team, 0));
+    return dw_report(__func__, err ? err : agree(team, 0));
 }
 
 DW_INLINE int check_reduction(const struct dowel_team *team, const void *in, const void *out,

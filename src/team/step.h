@@ -42,7 +42,7 @@ struct dw_post {
 struct dw_note {
     _Atomic uint64_t
         mark; /* The exchange's number in the high half, and some history in the low. */
-    char word[8];
+    uint64_t word;
 };
 
 enum { DW_MISMATCH = -1 };
