@@ -32,13 +32,15 @@ DOWEL_API int dowel_barrier(struct dowel_team *team);
 /**
  * Arrive at a barrier, without waiting. Other collectives, and more such barriers, may follow
  * before it ends. It ends once every rank has started it, whether or not they call again.
+ *
+ * The two calls below are not collective, but they too must not run beside another on the team.
  */
 DOWEL_API int dowel_barrier_start(struct dowel_team *team, struct dowel_request *request);
 
-/** 0 if every rank has started that barrier, and -EAGAIN if not. Not collective. */
+/** 0 if every rank has started that barrier, and -EAGAIN if not. */
 DOWEL_API int dowel_barrier_test(struct dowel_team *team, struct dowel_request request);
 
-/** Wait until every rank has started that barrier. Not collective. */
+/** Wait until every rank has started that barrier. */
 DOWEL_API int dowel_barrier_wait(struct dowel_team *team, struct dowel_request request);
 
 /** Copy root's len bytes to every other rank's buf. */

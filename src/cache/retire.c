@@ -242,9 +242,10 @@ size_t dw_cache_make_room(struct dowel_cache *cache, size_t bytes)
     return freed;
 }
 
+/* From inside any callback, the unpin might be this thread's own, or be waiting for it. */
 bool dw_cache_await_unpin(struct dowel_cache *cache)
 {
-    if (dw_list_empty(&cache->unpinning) || inside_unpin(cache))
+    if (dw_list_empty(&cache->unpinning) || dw_in_callback())
         return false;
     pthread_cond_wait(&cache->unpinned, &cache->lock);
     return true;

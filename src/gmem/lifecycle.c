@@ -130,7 +130,7 @@ static void move_in(struct dowel_gmem *gmem, struct dw_site *sites)
     gmem->block = sites[gmem->team->rank].block;
     /* Rounded up, so that a part's first byte is guessed right. At worst that guesses the empty
      * part at the end. */
-    gmem->reciprocal = total > nranks ? (uint64_t)(((wide)nranks << 64) / total) + 1 : 0;
+    gmem->reciprocal = total && total > nranks ? (uint64_t)(((wide)nranks << 64) / total) + 1 : 0;
     free(sites);
 }
 

@@ -12,9 +12,16 @@ static char *map_anonymous(size_t len, int flags)
     return mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
 }
 
+/* An arena keeps the rest of its last place in the map, so that no other object's address leads to
+ * it. */
+static size_t span_of(size_t len)
+{
+    return dw_round_up(len, DW_ARENA_ALIGN);
+}
+
 static char *map_aligned(size_t len)
 {
-    char *const wide = map_anonymous(len + DW_ARENA_ALIGN, 0);
+    char *const wide = map_anonymous(span_of(len) + DW_ARENA_ALIGN, 0);
 
     if (wide == MAP_FAILED)
         return wide;
@@ -23,20 +30,21 @@ static char *map_aligned(size_t len)
 
     if (skip)
         munmap(wide, skip);
-    munmap(wide + skip + len, DW_ARENA_ALIGN - skip);
+    munmap(wide + skip + span_of(len), DW_ARENA_ALIGN - skip);
+    mprotect(wide + skip + len, span_of(len) - len, PROT_NONE);
     return wide + skip;
 }
 
 static size_t tag_bytes(size_t len)
 {
-    return dw_round_up(len, DW_ARENA_ALIGN) / DW_LINE * sizeof(dw_tag) + 2 * DW_LINE;
+    return span_of(len) / DW_LINE * sizeof(dw_tag) + 2 * DW_LINE;
 }
 
 void dw_arena_destroy(struct dw_pool_arena *arena, bool inherited)
 {
     dw_pins_undo(arena->pins, inherited);
     if (arena->base != MAP_FAILED)
-        munmap(arena->base, arena->len);
+        munmap(arena->base, span_of(arena->len));
     if (arena->tags)
         munmap((char *)(uintptr_t)arena->tags - DW_LINE, tag_bytes(arena->len));
     free(arena);

@@ -41,7 +41,7 @@ struct dw_arena_map {
 
 /* len is a multiple of DW_ARENA_GRAIN. Pins it as `domains` says. */
 int dw_arena_create(size_t len, bool huge, const struct dw_pin *domains,
-                    struct dw_pool_arena **arena);
+                    struct dw_pool_arena **created);
 void dw_arena_destroy(struct dw_pool_arena *arena, bool inherited);
 
 int dw_arena_map_add(struct dw_arena_map *map, struct dw_pool_arena *arena);

@@ -51,7 +51,7 @@ int dw_bank_close(struct dowel_banks *banks, uint32_t bank, uint64_t generation)
                                                  : 0;
 }
 
-/* Closes too, since two releases at one moment can each miss the other. */
+/* Closes too, since start may have failed. */
 int dw_bank_reopen(struct dowel_banks *banks, uint32_t bank, uint64_t generation)
 {
     if (!banks->opts.start)
@@ -157,8 +157,7 @@ static int create(const struct dowel_banks_opts *given, struct dowel_banks **out
     if (!opts.memory) {
         const size_t bytes = banks->count * banks->stride;
 
-        banks->opts.memory =
-            mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        opts.memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (opts.memory == MAP_FAILED) {
             err = dw_fail_errno("cannot map %zu bytes for the banks", bytes);
             dw_banks_free(banks);
@@ -275,7 +274,7 @@ DW_NOINLINE static int release_slowly(struct dowel_banks *banks, const struct do
                       "buffer %u of generation %" PRIu64 ", at %p, is not out from these banks",
                       buffer->index, buffer->generation, buffer->header);
     return dw_report("dowel_banks_release",
-                     err ? err : dw_banks_release(banks, buffer->index, buffer->generation));
+                     err ? err : dw_banks_release(banks, buffer->index, buffer->generation, false));
 }
 
 int dowel_banks_release(struct dowel_banks *banks, const struct dowel_buffer *buffer)

@@ -93,14 +93,18 @@ DW_INLINE void dw_bank_slot_release(struct dw_bank_slot *slot, uint64_t generati
     atomic_store_explicit(&slot->uses, 2 * generation + 2, memory_order_release);
 }
 
-/* The buffer is out. */
-DW_INLINE int dw_banks_release(struct dowel_banks *banks, uint32_t index, uint64_t generation)
+/* The buffer is out. alone says that no other thread releases. */
+DW_INLINE int dw_banks_release(struct dowel_banks *banks, uint32_t index, uint64_t generation,
+                               bool alone)
 {
     struct dw_bank_slot *const slot = &banks->slots[index];
 
     dw_bank_slot_release(slot, generation);
     if (!banks->opts.start)
         return 0;
+    /* Of two threads that release the last two buffers, one must see the other's. */
+    if (!alone)
+        atomic_fetch_add(&banks->phases[slot->buffer.bank], 0);
 
     const struct dw_bank_slot *const last =
         &banks->slots[(slot->buffer.bank + 1) * banks->opts.buffers_per_bank - 1];

@@ -49,7 +49,7 @@ struct dowel_pool {
 };
 
 /* These set no operation's name. */
-int dw_pool_create(const struct dowel_pool_opts *opts, struct dowel_pool **pool);
+int dw_pool_create(const struct dowel_pool_opts *given, struct dowel_pool **created);
 int dw_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **block);
 
 /* Even with blocks out. */

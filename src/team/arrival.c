@@ -20,6 +20,7 @@ int dowel_barrier_start(struct dowel_team *team, struct dowel_request *request)
 
     dw_call_record(team, DW_CALL_BARRIER_START, 0);
     team->arrivals = (uint64_t)number << 32 | (uint32_t)team->history;
+    team->recent_arrivals[number % DW_COUNT(team->recent_arrivals)] = team->arrivals;
     /* Before the position, so that a rank seen at this call has also arrived. */
     dw_announce(team, &dw_own_desk(team)->arrivals, team->arrivals);
     dw_call_publish(team);
@@ -45,8 +46,10 @@ static int await_arrival(struct dowel_team *team, int rank, struct dowel_request
     }
 
     const uint64_t theirs = *arrivals;
+    const uint64_t ours = team->recent_arrivals[(theirs >> 32) % DW_COUNT(team->recent_arrivals)];
 
-    if (!err && theirs >> 32 == team->arrivals >> 32 && theirs != team->arrivals)
+    /* Of two ranks, the one that is ahead can compare. */
+    if (!err && theirs >> 32 == ours >> 32 && theirs != ours)
         return dw_team_break(team, DW_MISMATCH);
     return err;
 }

@@ -20,9 +20,9 @@ struct dw_site {
 
 /* Part of a collective call. err is this rank's result so far. wish gives the first four members,
  * with only the block's length. The new block may share bytes with old, which stay as they are; if
- * there is no old, it is zeroed before any rank returns. The caller frees *sites. */
+ * there is no old, it is zeroed before any rank returns. The caller frees *placed. */
 int dw_place(struct dowel_team *team, int err, struct dw_site wish, const struct dw_block *old,
-             struct dw_site **sites);
+             struct dw_site **placed);
 
 void dw_block_zero(struct dw_job *job, struct dw_block block, char *base);
 

@@ -49,12 +49,12 @@ int dw_team_failure(const struct dowel_team *team)
                        "the ranks made different collective calls, or gave different sizes, "
                        "roots, types or objects; all must make the same ones in one order");
     if (failure)
-        return dw_fail(-ECONNRESET, "rank %d has died, or left without dowel_finalize",
+        return dw_fail(-ECONNRESET, "rank %d has died, or left the job before the others",
                        failure - 1);
     return 0;
 }
 
-int dw_team_break(const struct dowel_team *team, int32_t failure)
+static void set_failure(const struct dowel_team *team, int32_t failure)
 {
     int32_t none = 0;
 
@@ -62,7 +62,17 @@ int dw_team_break(const struct dowel_team *team, int32_t failure)
         for (int rank = 0; rank < team->size; rank++)
             if (atomic_exchange(&team->members[rank].desk->sleepers, 0))
                 dw_futex_wake(&team->members[rank].desk->sleepers);
+}
+
+int dw_team_break(const struct dowel_team *team, int32_t failure)
+{
+    set_failure(team, failure);
     return dw_team_failure(team);
+}
+
+void dw_team_desert(const struct dowel_team *team)
+{
+    set_failure(team, team->rank + 1);
 }
 
 int dw_team_find_dead(const struct dowel_team *team)

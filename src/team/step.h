@@ -7,6 +7,7 @@
 #ifndef DW_TEAM_STEP_H
 #define DW_TEAM_STEP_H
 
+#include "base/error.h"
 #include "base/fork.h"
 #include "base/wait.h"
 #include "team/team.h"
@@ -79,13 +80,16 @@ struct dw_step {
 
 /* The callbacks of a team's banks. */
 int dw_bank_finished(void *team, uint32_t bank, uint64_t generation);
-int dw_bank_finished_by_all(void *team, uint32_t bank, uint64_t generation);
+int dw_bank_finished_by_all(void *ctx, uint32_t bank, uint64_t generation);
 
 /* The team's failure as an error, with its message; or 0. */
 int dw_team_failure(const struct dowel_team *team);
 
 /* Fail the team, unless it has failed already, and return its error. */
 DW_COLD int dw_team_break(const struct dowel_team *team, int32_t failure);
+
+/* Tell the others that this rank has left. Sets no message. */
+void dw_team_desert(const struct dowel_team *team);
 
 /* The first rank found dead, or -1. Asks the kernel about each. */
 int dw_team_find_dead(const struct dowel_team *team);
@@ -160,7 +164,7 @@ DW_INLINE void dw_call_publish(const struct dowel_team *team)
 DW_INLINE int dw_call_begin(struct dowel_team *team, int refused, uint64_t kind, uint64_t detail)
 {
     if (dw_unlikely(!team || team->job->node.fork_depth != dw_fork_depth))
-        return dw_team_check(team);
+        return dw_negate_errno(-dw_team_check(team));
     if (dw_unlikely(dw_team_broken(team)))
         return dw_team_failure(team);
     dw_call_record(team, refused ? DW_CALL_REFUSED : kind, refused ? 0 : detail);
@@ -219,7 +223,7 @@ DW_INLINE void dw_step_finish(struct dowel_team *team, const struct dw_step *ste
 {
     if (heard_all)
         team->settled = step->number - 1;
-    dw_banks_release(team->banks, step->index, step->generation);
+    dw_banks_release(team->banks, step->index, step->generation, true);
 }
 
 #endif

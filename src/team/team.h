@@ -59,8 +59,9 @@ struct dowel_team {
     uint64_t awaited; /* ...to finish this many. */
     uint64_t last_look;
 
-    uint64_t arrivals;     /* As in the desk. */
-    uint32_t barriers_met; /* Non-blocking ones that are known to be over. */
+    uint64_t arrivals;            /* As in the desk. */
+    uint64_t recent_arrivals[64]; /* By their number. */
+    uint32_t barriers_met;        /* Non-blocking ones that are known to be over. */
 
     struct dw_block block; /* Empty for the world, whose desks are in the control segment. */
     struct dw_link tenants;
@@ -71,7 +72,7 @@ struct dowel_team {
 };
 
 /* A team of up to this many, with no members yet. */
-int dw_team_create(size_t capacity, struct dowel_team **team);
+int dw_team_create(size_t capacity, struct dowel_team **created);
 
 /* Start using a team whose job, rank, size and members are set. */
 void dw_team_open(struct dowel_team *team);

@@ -56,6 +56,9 @@ static struct dowel_team *team_at(struct dw_link *link)
 
 static void leave(struct dw_job *job, bool orderly)
 {
+    /* Their other ranks may still be at work, and must not find this one's parts emptied. */
+    for (struct dw_link *link = job->teams.next; !orderly && link != &job->teams; link = link->next)
+        dw_team_desert(team_at(link));
     while (!dw_list_empty(&job->teams))
         dw_team_free(team_at(job->teams.prev));
     if (job->pool)
@@ -132,8 +135,15 @@ static int finalize(struct dowel_team *world)
 
     if (!world->is_world)
         return dw_fail(-EINVAL, "this team is not the world; end it with dowel_team_destroy");
-    for (struct dw_link *link = job->teams.next; !busy && link != &job->teams; link = link->next)
-        busy = dw_team_check_idle(team_at(link));
+    for (struct dw_link *link = job->teams.next; link != &job->teams; link = link->next) {
+        /* It is a call on every team, or a rank waiting in one of them would wait for ever. */
+        if (team_at(link) != world) {
+            dw_call_record(team_at(link), DW_CALL_FINALIZE, 0);
+            dw_call_publish(team_at(link));
+        }
+        if (!busy)
+            busy = dw_team_check_idle(team_at(link));
+    }
 
     const int err = dw_team_agree_idle(world, DW_CALL_FINALIZE, busy);
 

@@ -24,7 +24,7 @@ expect 137 "$dowel" run -n 3 "$rank" crash
 shows 'rank 1 \(pid [0-9]+\) was killed by signal 9'
 shows 'rank 1 has died.*reset by peer' 2
 expect 3 "$dowel" run -n 3 "$rank" quit
-shows 'rank 1 has died, or left without dowel_finalize' 2
+shows 'rank 1 has died, or left the job' 2
 expect 3 "$dowel" run -n 3 sh -c '[ $PMI_RANK = 2 ] || exec "$0"' "$rank"
 shows 'rank 2 ended before the job had started.*reset by peer' 2
 

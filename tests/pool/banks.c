@@ -206,7 +206,7 @@ PROCESS_TEST(threads_get_each_buffer_once_in_each_generation, 1)
             join_thread(threads[i]);
         OK(dowel_banks_destroy(banks));
     }
-    EXPECT(step.starts >= TAKES - 2 && step.starts <= TAKES);
+    EXPECT_EQ(step.starts, TAKES);
 }
 
 int main(void)

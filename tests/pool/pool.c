@@ -253,8 +253,10 @@ static void *churn(void *index)
         memset(block, byte, len < 4096 ? len : 0);
         block[len / 2] = block[len - 1] = (char)byte;
         *(struct filled *)(void *)block = (struct filled){len, byte};
-        if ((live += len) > most_live)
-            most_live = live;
+        const size_t now_live = atomic_fetch_add(&live, len) + len;
+
+        if (now_live > atomic_load(&most_live))
+            most_live = now_live;
         expect_pinned(block + len - 1, &fakes[0]);
         check_and_free(atomic_exchange(&slots[random_below(&random, COUNT(slots))], (void *)block));
         if (i % 1000 == 0)

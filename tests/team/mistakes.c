@@ -138,12 +138,30 @@ static void a_dead_rank_ends_every_collective(void **state)
     run_job(CALLS, call_with_a_dead_rank);
 }
 
+JOB_TEST(a_non_blocking_barrier_finds_a_mismatch_though_one_rank_is_ahead, 2)
+{
+    struct dowel_request first;
+    struct dowel_request second;
+
+    OK(dowel_broadcast(world, buf, 8, rank));
+    OK(dowel_barrier_start(world, &first));
+    if (rank == 1) {
+        OK(dowel_barrier_start(world, &second));
+        EXPECT_EQ(dowel_barrier_wait(world, first), -EPROTO);
+        raise_flag(0);
+    }
+    await_flag(0);
+    EXPECT_EQ(dowel_finalize(world), -EPROTO);
+    world = NULL;
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_arguments_are_refused_and_the_team_goes_on),
         cmocka_unit_test(ranks_that_disagree_get_an_error_and_none_of_each_others_data),
         cmocka_unit_test(a_dead_rank_ends_every_collective),
+        cmocka_unit_test(a_non_blocking_barrier_finds_a_mismatch_though_one_rank_is_ahead),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

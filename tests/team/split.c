@@ -129,6 +129,35 @@ JOB_TEST(views_and_the_program_share_the_teams_pool, 1)
     fake_close(&fake);
 }
 
+JOB_TEST(a_rank_that_leaves_a_broken_job_leaves_its_parts_whole, 3)
+{
+    struct dowel_team *const pair = split(world, rank < 2 ? 0 : -1, 0);
+    struct dowel_gmem *gmem = NULL;
+
+    if (pair) {
+        OK(dowel_gmem_create(pair, 16 * MIB, NULL, &gmem));
+        memset(dowel_gmem_local(gmem), 0xff, 16 * MIB);
+    }
+    OK(dowel_barrier(world));
+    if (rank == 2)
+        die();
+    if (rank == 1) {
+        await_flag(0);
+        EXPECT_EQ(read_word(gmem, 8 * MIB), -1);
+        EXPECT_EQ(dowel_barrier(pair), -ECONNRESET);
+    }
+    finalize_bereaved();
+    raise_flag(0);
+}
+
+JOB_TEST(finalize_counts_as_a_call_on_every_team, 2)
+{
+    struct dowel_team *const part = split(world, 0, 0);
+
+    if (rank == 1)
+        EXPECT_EQ(dowel_team_destroy(part), -EPROTO);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -137,6 +166,8 @@ int main(void)
         cmocka_unit_test(teams_come_and_go_on_two_threads_at_once),
         cmocka_unit_test(a_death_spares_the_teams_that_the_rank_is_not_in),
         cmocka_unit_test(views_and_the_program_share_the_teams_pool),
+        cmocka_unit_test(a_rank_that_leaves_a_broken_job_leaves_its_parts_whole),
+        cmocka_unit_test(finalize_counts_as_a_call_on_every_team),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
