@@ -7,14 +7,8 @@
 
 int dowel_barrier_start(struct dowel_team *team, struct dowel_request *request)
 {
-    int err = dw_team_check(team);
-
-    if (!err)
-        err = dw_team_failure(team);
-    if (!err && !request)
-        err = dw_call_begin(team, dw_fail_null("request"), DW_CALL_BARRIER_START, 0);
-    if (err || !request)
-        return dw_report(__func__, err);
+    if (!request || dw_team_check(team) || dw_team_broken(team))
+        return dw_report(__func__, dw_call_refuse(team, request ? 0 : dw_fail_null("request")));
 
     const uint32_t number = (uint32_t)(team->arrivals >> 32) + 1;
 

@@ -304,7 +304,7 @@ DW_INLINE int reduce(struct dowel_team *team, int refused, const void *in, void 
 
     const int err = dw_call_begin(team, refused, kind, count);
 
-    if (dw_unlikely(err || !team))
+    if (dw_unlikely(err))
         return err;
 
     const struct dw_reduction how = {team->kernels->combine[type][op], root};

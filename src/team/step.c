@@ -54,6 +54,21 @@ int dw_team_failure(const struct dowel_team *team)
     return 0;
 }
 
+/* A call with bad arguments counts too, or a rank that went on alone would pair its next call with
+ * the others' present one. */
+int dw_call_refuse(struct dowel_team *team, int refused)
+{
+    int err = dw_team_check(team);
+
+    if (!err)
+        err = dw_team_failure(team);
+    if (err)
+        return err;
+    dw_call_record(team, DW_CALL_REFUSED, 0);
+    dw_call_publish(team);
+    return refused;
+}
+
 static void set_failure(const struct dowel_team *team, int32_t failure)
 {
     int32_t none = 0;

@@ -159,17 +159,18 @@ DW_INLINE void dw_call_publish(const struct dowel_team *team)
     atomic_store_explicit(&dw_own_desk(team)->position, dw_position(team), memory_order_release);
 }
 
-/* refused is the caller's verdict on its own arguments. Such a call counts too, or a rank that went
- * on alone would pair its next call with the others' present one. */
+/* The error of a call that cannot begin. */
+DW_COLD int dw_call_refuse(struct dowel_team *team, int refused);
+
+/* refused is the caller's verdict on its own arguments. */
 DW_INLINE int dw_call_begin(struct dowel_team *team, int refused, uint64_t kind, uint64_t detail)
 {
-    if (dw_unlikely(!team || team->job->node.fork_depth != dw_fork_depth))
-        return dw_negate_errno(-dw_team_check(team));
-    if (dw_unlikely(dw_team_broken(team)))
-        return dw_team_failure(team);
-    dw_call_record(team, refused ? DW_CALL_REFUSED : kind, refused ? 0 : detail);
+    if (dw_unlikely(refused || !team || team->job->node.fork_depth != dw_fork_depth ||
+                    dw_team_broken(team)))
+        return dw_negate_errno(-dw_call_refuse(team, refused));
+    dw_call_record(team, kind, detail);
     dw_call_publish(team);
-    return refused;
+    return 0;
 }
 
 /* A rank may have two steps open. It finishes each before it posts a later one. */

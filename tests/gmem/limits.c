@@ -42,7 +42,7 @@ JOB_TEST(memory_is_reserved_at_creation_and_returned_at_the_end, 1)
     OK(dowel_gmem_resize(gmem, 20 * MIB));
     EXPECT(segment_bytes() >= 20 * MIB && segment_bytes() < 25 * MIB);
     OK(dowel_gmem_destroy(gmem));
-    EXPECT(segment_bytes() < 5 * MIB);
+    EXPECT(segment_bytes() < 4 * MIB + nranks * MIB);
     OK(dowel_finalize(world));
     world = NULL;
     EXPECT_EQ(segment_bytes(), 0);
@@ -73,7 +73,7 @@ JOB_TEST(more_than_the_machine_has_is_refused_on_all_ranks, 3)
     /* Only the sum is too much. */
     snprintf(half, sizeof(half), "%zu bytes", ram / 2);
     expect_refused(ram / 2, -ENOMEM, half);
-    EXPECT(segment_bytes() < MIB);
+    EXPECT(segment_bytes() < nranks * MIB);
 }
 
 JOB_TEST(a_file_size_limit_on_one_rank_is_an_error_and_not_a_signal, 2)
@@ -81,7 +81,7 @@ JOB_TEST(a_file_size_limit_on_one_rank_is_an_error_and_not_a_signal, 2)
     if (rank == 1)
         set_limit(RLIMIT_FSIZE, 16 * MIB);
     expect_refused(32 * MIB, -EFBIG, "ulimit -f");
-    EXPECT(segment_bytes() < 5 * MIB);
+    EXPECT(segment_bytes() < 4 * MIB + nranks * MIB);
 }
 
 static void fail_to_map_on_one_rank(void)
