@@ -12,6 +12,11 @@ struct dw_store_chunk {
     size_t len;
 };
 
+/* Present if the program has LeakSanitizer, which would else miss the handles that are kept here.
+ */
+extern void __lsan_register_root_region(const void *addr, size_t len) __attribute__((weak));
+extern void __lsan_unregister_root_region(const void *addr, size_t len) __attribute__((weak));
+
 void *dw_store_take(struct dw_store *store, size_t len)
 {
     len = dw_round_up(len, HEADER);
@@ -22,6 +27,8 @@ void *dw_store_take(struct dw_store *store, size_t len)
 
         if (chunk == MAP_FAILED)
             return NULL;
+        if (__lsan_register_root_region)
+            __lsan_register_root_region(chunk, size);
         *chunk = (struct dw_store_chunk){store->chunks, size};
         *store = (struct dw_store){chunk, (char *)chunk + HEADER, size - HEADER};
     }
@@ -34,6 +41,8 @@ void dw_store_free(struct dw_store *store)
 {
     for (struct dw_store_chunk *chunk = store->chunks, *older; chunk; chunk = older) {
         older = chunk->older;
+        if (__lsan_unregister_root_region)
+            __lsan_unregister_root_region(chunk, chunk->len);
         munmap(chunk, chunk->len);
     }
 }

@@ -2,8 +2,8 @@
 #include "pool/pool.h"
 
 #include <inttypes.h>
-#include <sys/mman.h>
 
+#include "base/alloc.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/opts.h"
@@ -51,12 +51,10 @@ int dw_pool_create(const struct dowel_pool_opts *given, struct dowel_pool **crea
     if (err)
         return err;
 
-    /* Mapped, so that the parts of the map that are never used take no memory. */
-    struct dowel_pool *const pool =
-        mmap(NULL, sizeof(*pool), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct dowel_pool *const pool = dw_alloc_lines(sizeof(*pool));
 
-    if (pool == MAP_FAILED)
-        return dw_fail_errno("cannot map a pool's bookkeeping");
+    if (!pool)
+        return dw_fail_alloc("a pool");
     pool->opts = opts;
     pool->fork_depth = dw_fork_depth;
     pthread_mutex_init(&pool->lock, NULL);
@@ -95,7 +93,7 @@ void dw_pool_destroy(struct dowel_pool *pool)
     dw_pins_dismiss(pool->domains);
     dw_arena_map_destroy(&pool->map);
     dw_per_thread_destroy(&pool->stashes);
-    munmap(pool, sizeof(*pool));
+    free(pool);
 }
 
 static struct dowel_pool_stats read_stats(struct dowel_pool *pool)
