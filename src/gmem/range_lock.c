@@ -342,10 +342,6 @@ static int wait_in_line(struct visit *visit, uint32_t *bell)
         /* An offer of the whole claim needs no second look, which would delay the next in line. */
         if (rung && only) {
             dw_entry_set(only, DW_HELD);
-#ifdef __SANITIZE_THREAD__
-            /* TSan cannot follow a hand-over through another process, but it can follow this. */
-            dw_latch_held(&dw_part_table(first)->latch);
-#endif
             break;
         }
         err = enter(visit);

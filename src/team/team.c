@@ -66,7 +66,7 @@ void dw_team_free(struct dowel_team *team)
 {
     struct dw_job *const job = team->job;
 
-    if (team->link.next) {
+    if (job) {
         dw_team_evict_tenants(team);
         pthread_mutex_lock(&job->lock);
         dw_list_remove(&team->link);

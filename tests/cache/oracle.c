@@ -5,7 +5,7 @@
 #include "oracle.h"
 
 #include <grp.h>
-#include <sys/prctl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -83,6 +83,18 @@ static void restrict_process(const char *how)
         OK(setgroups(0, NULL) || setgid(NOBODY) || setuid(NOBODY));
 }
 
+/* A thread that is still starting may map memory, into a hole that a case has just made. */
+static void await_helpers(void)
+{
+    struct dowel_cache *const other = open_cache(domain, 0, 0);
+    char *const page = map_pages(NULL, PAGE);
+
+    touch(other, page, PAGE, 0);
+    OK(munmap(page, PAGE));
+    EVENTUALLY(stats_of(other).regions == 0);
+    OK(dowel_cache_destroy(other));
+}
+
 static void run_case(const struct test_case *test, const char *mode)
 {
     static const char *const modes[] = {"hooked", "probing", "stable-only"};
@@ -102,6 +114,7 @@ static void run_case(const struct test_case *test, const char *mode)
         skip_case(why);
     if (strcmp(mode, modes[got]) != 0 || (got == DOWEL_CACHE_HOOKED) != !*why)
         rank_fail(__FILE__, __LINE__, "the cache is %s: %s", modes[got], why);
+    await_helpers();
     test->run();
     OK(dowel_cache_destroy(cache));
     OK(dowel_domain_destroy(domain));

@@ -243,6 +243,9 @@ static void run_phases(void)
     static struct worker workers[THREADS];
     uint64_t random = seed * 1000 + (uint64_t)(nranks * 10 + rank);
 
+    /* TSan takes a lock that passes between two threads by way of another process for a race. */
+    const bool in_turn = UNDER_TSAN && nranks > 1;
+
     gmem = create(0);
     for (int phase = 0; phase < PHASES; phase++) {
         /* Small parts make most requests collide, and span owners. */
@@ -261,9 +264,12 @@ static void run_phases(void)
             workers[i].lo = words * slice / slices * 8;
             workers[i].hi = words * (slice + 1) / slices * 8;
             workers[i].type = types[phase];
-            threads[i] = start_thread(work, &workers[i]);
+            if (in_turn)
+                work(&workers[i]);
+            else
+                threads[i] = start_thread(work, &workers[i]);
         }
-        for (int i = 0; i < THREADS; i++)
+        for (int i = 0; !in_turn && i < THREADS; i++)
             join_thread(threads[i]);
         OK(dowel_sync(gmem));
         compare_own_part(types[phase]);
