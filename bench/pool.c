@@ -72,14 +72,15 @@ static void measure_blocks(int threads)
     }
 }
 
-static void measure_banks(void)
+static void measure_banks(const char *name, uint64_t flags)
 {
     enum { TIMES = 100000 };
     const struct dowel_banks_opts opts = {.size = sizeof(opts),
                                           .banks = 2,
                                           .buffers_per_bank = 16,
                                           .buffer_size = 4096,
-                                          .header_size = 64};
+                                          .header_size = 64,
+                                          .flags = flags};
     struct dowel_banks *banks;
     struct dowel_buffer buffer;
     double times[ROUNDS];
@@ -94,7 +95,7 @@ static void measure_banks(void)
         }
         times[round] = (now_ns() - start) / TIMES;
     }
-    figure("take plus release of a bank buffer", median(times, ROUNDS), "ns", 10);
+    figure(name, median(times, ROUNDS), "ns", 10);
     must(dowel_banks_destroy(banks));
 }
 
@@ -103,7 +104,8 @@ int main(void)
     bind_to_cpu(0);
     must(dowel_pool_create(NULL, &pool));
     measure_blocks(1);
-    measure_banks();
+    measure_banks("take plus release of a bank buffer, one taker", DOWEL_BANKS_ONE_TAKER);
+    measure_banks("take plus release of a bank buffer, any thread", 0);
     start_second_thread();
     measure_blocks(2);
     stop_second_thread();

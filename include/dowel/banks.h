@@ -12,6 +12,10 @@ extern "C" {
 
 struct dowel_banks;
 
+/** Takes come one at a time, as they must for ranks to agree. It spares each an atomic instruction.
+ */
+enum { DOWEL_BANKS_ONE_TAKER = 1 };
+
 struct dowel_banks_opts {
     size_t size; /**< sizeof(struct dowel_banks_opts). */
     size_t banks;
@@ -29,6 +33,8 @@ struct dowel_banks_opts {
     int (*start)(void *ctx, uint32_t bank, uint64_t generation);
     int (*test)(void *ctx, uint32_t bank, uint64_t generation);
     void *ctx;
+
+    uint64_t flags; /**< DOWEL_BANKS_*. */
 };
 
 struct dowel_buffer {

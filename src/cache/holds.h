@@ -18,6 +18,9 @@ enum { DW_LANE_SLOTS = 128 };
 struct dw_lane {
     struct dw_thread_state state;
     _Atomic uint64_t hits;
+    /* Its latest look-up, which is often the next too. The entry may be NULL, or no longer suit. */
+    uintptr_t last_lo;
+    struct dw_cached *last;
     _Atomic uint64_t slots[DW_LANE_SLOTS];
 };
 

@@ -77,4 +77,19 @@ DW_INLINE struct dw_cached *dw_chain_find(struct dw_cached *_Atomic const *link,
     return NULL;
 }
 
+/* Looks only where an entry would be that is as short as it can be, and starts with the range. */
+DW_INLINE struct dw_cached *dw_index_find_first(const struct dw_index *index,
+                                                const struct dw_want *want)
+{
+    const uint64_t classes = dw_index_classes_for(index, want->lo, want->hi);
+
+    if (dw_unlikely(!classes))
+        return NULL;
+
+    const unsigned size_class = (unsigned)__builtin_ctzll(classes);
+
+    return dw_chain_find(dw_index_bucket(index, size_class, want->lo >> size_class), want,
+                         DW_UNLOCKED_STEPS);
+}
+
 #endif

@@ -241,9 +241,8 @@ DW_INLINE bool hit_quickly(const struct dowel_cache *cache, uintptr_t lo, size_t
         return false;
 
     struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
-    const uint64_t classes = dw_index_classes_for(&cache->index, lo, lo + len);
 
-    if (dw_unlikely(!lane) || dw_unlikely(!classes))
+    if (dw_unlikely(!lane))
         return false;
 
     /* Acquire: pairs with dw_cache_refresh(). */
@@ -251,10 +250,12 @@ DW_INLINE bool hit_quickly(const struct dowel_cache *cache, uintptr_t lo, size_t
                          atomic_load_explicit(&cache->trusted_epoch, memory_order_acquire);
     const struct dw_want want =
         dw_want(lo, lo + len, flags, DW_UNCHECKED | (trusted ? 0 : DOWEL_STABLE));
-    const unsigned size_class = (unsigned)__builtin_ctzll(classes);
-    struct dw_cached *const entry = dw_chain_find(
-        dw_index_bucket(&cache->index, size_class, lo >> size_class), &want, DW_UNLOCKED_STEPS);
+    struct dw_cached *entry = lane->last;
 
+    if (lane->last_lo != lo || !entry || !dw_cached_suits(entry, &want)) {
+        lane->last_lo = lo;
+        lane->last = entry = dw_index_find_first(&cache->index, &want);
+    }
     if (dw_unlikely(!entry) || dw_unlikely(!dw_lane_hold(lane, entry)))
         return false;
     if (dw_unlikely(!dw_cached_suits(entry, &want))) {

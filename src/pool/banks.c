@@ -81,6 +81,8 @@ static int check_geometry(const struct dowel_banks_opts *opts)
         bytes > PTRDIFF_MAX)
         return dw_fail(-ERANGE, "%zu banks of %zu buffers of %zu bytes are too many, or too large",
                        opts->banks, opts->buffers_per_bank, opts->buffer_size);
+    if (opts->flags & ~(uint64_t)DOWEL_BANKS_ONE_TAKER)
+        return dw_fail(-EINVAL, "the flags %#" PRIx64 " are not all DOWEL_BANKS_*", opts->flags);
     if ((uintptr_t)opts->memory % DW_LINE)
         return dw_fail(-EINVAL, "the memory at %p is not 64 B-aligned", opts->memory);
     return !opts->start == !opts->test ? 0 : dw_fail(-EINVAL, "a step needs both start and test");
@@ -237,9 +239,14 @@ int dowel_banks_region(const struct dowel_banks *banks, const struct dowel_domai
     return dw_report(__func__, err ? err : dw_pins_find(&banks->pins, domain, region));
 }
 
+DW_INLINE bool one_taker(const struct dowel_banks *banks)
+{
+    return banks->opts.flags & DOWEL_BANKS_ONE_TAKER;
+}
+
 DW_NOINLINE static int take_slowly(struct dowel_banks *banks, struct dowel_buffer *buffer)
 {
-    const int err = banks && buffer ? dw_banks_take(banks, buffer, false)
+    const int err = banks && buffer ? dw_banks_take(banks, buffer, one_taker(banks))
                                     : dw_fail_null(banks ? "buffer" : "banks");
 
     return err == -EAGAIN ? err : dw_report("dowel_banks_take", err);
@@ -251,7 +258,7 @@ int dowel_banks_take(struct dowel_banks *banks, struct dowel_buffer *buffer)
         const uint64_t cursor = atomic_load_explicit(&banks->cursor, memory_order_acquire);
 
         if (dw_likely(!banks->slots[dw_cursor_index(cursor)].opens_bank) &&
-            dw_likely(dw_banks_claim(banks, cursor, buffer, false)))
+            dw_likely(dw_banks_claim(banks, cursor, buffer, one_taker(banks))))
             return 0;
     }
     return take_slowly(banks, buffer);

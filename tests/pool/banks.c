@@ -49,6 +49,7 @@ PROCESS_TEST(buffers_come_in_ring_order_with_their_place, 1)
     struct dowel_buffer buffer;
 
     opts.memory = memory;
+    opts.flags = DOWEL_BANKS_ONE_TAKER;
     OK(dowel_banks_create(&opts, &banks));
     for (size_t i = 0; i < 50; i++) {
         OK(dowel_banks_take(banks, &buffer));
