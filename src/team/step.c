@@ -81,7 +81,10 @@ static void set_failure(const struct dowel_team *team, int32_t failure)
 
 int dw_team_break(const struct dowel_team *team, int32_t failure)
 {
-    set_failure(team, failure);
+    /* Survivors that learn of a death at different points go on to different calls. */
+    const int dead = failure == DW_MISMATCH ? dw_team_find_dead(team) : -1;
+
+    set_failure(team, dead < 0 ? failure : dead + 1);
     return dw_team_failure(team);
 }
 

@@ -218,6 +218,21 @@ static void a_rank_dies_at_a_random_moment(void **state)
         run_job(3, die_at_random);
 }
 
+JOB_TEST(a_death_that_parts_the_survivors_is_reported_as_a_death, 3)
+{
+    struct dowel_view *view;
+
+    gmem = create(32);
+    if (rank == 2)
+        obtain(gmem, 0, 16, DOWEL_READWRITE);
+    OK(dowel_barrier(world));
+    if (rank == 2)
+        die();
+    EXPECT_EQ(dowel_obtain(gmem, 0, 16, DOWEL_READWRITE, &view), -ECONNRESET);
+    EXPECT_EQ(rank == 0 ? dowel_barrier(world) : dowel_gmem_resize(gmem, 32), -ECONNRESET);
+    finalize_bereaved();
+}
+
 JOB_TEST(different_collectives_fail_on_all_ranks_for_good, 3)
 {
     FAILS(rank == 1 ? dowel_barrier(world) : dowel_gmem_create(world, 8, NULL, &gmem), -EPROTO,
@@ -250,6 +265,7 @@ int main(void)
         cmocka_unit_test(a_forked_child_neither_acts_for_its_parent_nor_hides_its_death),
         cmocka_unit_test(a_view_stays_good_on_a_broken_team),
         cmocka_unit_test(a_rank_dies_at_a_random_moment),
+        cmocka_unit_test(a_death_that_parts_the_survivors_is_reported_as_a_death),
         cmocka_unit_test(different_collectives_fail_on_all_ranks_for_good),
         cmocka_unit_test(destroying_different_memories_is_noticed),
     };
