@@ -191,6 +191,9 @@ bool pmi_server_serve(struct pmi_server *server, int rank, int *status)
         return false;
     }
     while (dw_pmi_take_line(&client->input, line)) {
+        /* This launcher kills nobody for it, and the ranks that miss the leaver say so. */
+        if (dw_pmi_field_is(line, "cause", "unfinished"))
+            continue;
         if (dw_pmi_field_is(line, "cmd", "abort")) {
             if (!dw_pmi_field(line, "exitcode", code, sizeof(code)) ||
                 !dw_parse_int(code, 1, 255, status))

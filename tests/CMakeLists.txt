@@ -85,7 +85,7 @@ foreach(mpi ompi-c mpich)
 endforeach()
 dowel_test(launcher.dowel ${here}/job/launcher.sh "${dowel} run" ${rank} ${rank_mpich})
 dowel_test(launcher.openmpi ${here}/job/launcher.sh mpirun.openmpi ${rank} ${rank_ompi-c})
-dowel_test(launcher.mpich ${here}/job/launcher.sh mpiexec.mpich ${rank} ${rank_mpich})
+dowel_test(launcher.mpich env QUITS=30 ${here}/job/launcher.sh mpiexec.mpich ${rank} ${rank_mpich})
 dowel_test(install ${here}/job/install.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 
 if(TARGET dowel-mpqc)

@@ -30,12 +30,15 @@ static struct {
 
 /* Without the goodbye the launcher ends the whole job, which is right for a rank that quit early.
  */
-static void say_goodbye(void)
+static void say_goodbye(int status, void *unused)
 {
+    (void)unused;
     if (link_state.owner != getpid() || pthread_mutex_trylock(&link_state.lock))
         return;
     if (!link_state.unfinished)
         link_state.launcher->disconnect(dw_now() + GOODBYE_TIMEOUT);
+    else if (status % 256 == 0 && link_state.launcher->confess)
+        link_state.launcher->confess();
     pthread_mutex_unlock(&link_state.lock);
 }
 
@@ -53,7 +56,7 @@ static int connect_once(const struct dw_launcher *launcher, uint64_t deadline)
         return err;
     link_state.launcher = launcher;
     link_state.owner = getpid();
-    return atexit(say_goodbye) ? dw_fail_alloc("an exit handler") : 0;
+    return on_exit(say_goodbye, NULL) ? dw_fail_alloc("an exit handler") : 0;
 }
 
 static int open_launcher(struct dw_boot *boot, const struct dw_launcher *launcher)

@@ -17,6 +17,8 @@ struct dw_launcher {
     int (*get)(int rank, const char *key, void *value, size_t len, uint64_t deadline);
     /* Tell the launcher that this process's exit is no failure. */
     void (*disconnect)(uint64_t deadline);
+    /* Optional. Tell it that this process's exit is a failure, though its status is 0. */
+    void (*confess)(void);
     /* Open MPI 5 can hang if one rank disconnects while another's requests are still under way. */
     bool fence_before_leaving;
 };

@@ -164,6 +164,13 @@ static void pmi_disconnect(uint64_t deadline)
     exchange("cmd=finalize\n", deadline);
 }
 
+/* MPICH's mpiexec would kill the other ranks, and then often report success. */
+static void pmi_confess(void)
+{
+    if (still_ours())
+        dw_pmi_send(pmi.fd, "cmd=abort exitcode=1 cause=unfinished\n");
+}
+
 const struct dw_launcher dw_launcher_pmi = {
     .name = "PMI-1",
     .variable = "PMI_FD",
@@ -172,4 +179,5 @@ const struct dw_launcher dw_launcher_pmi = {
     .fence = pmi_fence,
     .get = pmi_get,
     .disconnect = pmi_disconnect,
+    .confess = pmi_confess,
 };

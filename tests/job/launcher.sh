@@ -14,8 +14,11 @@ for rank in 0 1 2 3 4; do
     shows "^rank $rank of 5: sum 15$" 2
 done
 expect failure "${launcher[@]}" -n 3 "$2" crash
-expect failure "${launcher[@]}" -n 3 "$2" quit
-shows 'sum' 0
+# Repeated, because a launcher that guesses at this is right most of the time.
+for _ in $(seq "${QUITS:-1}"); do
+    expect failure "${launcher[@]}" -n 3 "$2" quit
+    shows 'sum' 0
+done
 
 if [ $# -gt 2 ]; then
     expect 0 "${launcher[@]}" -n 3 "$3" twice
