@@ -37,6 +37,7 @@ add_library(dowel_objects OBJECT
     pool/pool.c
     pool/space.c
     boot/boot.c
+    boot/layout.c
     boot/pmi.c
     boot/pmi_wire.c
     boot/pmix.c
@@ -46,9 +47,23 @@ add_library(dowel_objects OBJECT
     transport/shm/latch.c
     transport/shm/node.c
     transport/shm/rendezvous.c
+    transport/fabric/endpoint.c
+    transport/fabric/interface.c
+    transport/fabric/lifeline.c
+    transport/fabric/memory.c
+    transport/fabric/net.c
+    transport/fabric/progress.c
+    transport/fabric/provider.c
+    transport/fabric/receive.c
+    transport/fabric/send.c
+    transport/fabric/verdict.c
+    team/across.c
     team/arrival.c
     team/collective.c
+    team/far_arrival.c
+    team/levels.c
     team/place.c
+    team/post.c
     team/reduce.c
     team/share.c
     team/split.c
@@ -57,14 +72,21 @@ add_library(dowel_objects OBJECT
     team/world.c
     gmem/accumulate.c
     gmem/atomic.c
+    gmem/batch.c
     gmem/copy.c
     gmem/describe.c
     gmem/elements.c
+    gmem/errand.c
     gmem/guard.c
     gmem/layout.c
     gmem/lifecycle.c
+    gmem/parcel.c
     gmem/pending.c
     gmem/range_lock.c
+    gmem/remote.c
+    gmem/remote_copy.c
+    gmem/remote_lock.c
+    gmem/serve.c
     gmem/shape.c
     gmem/thread.c
     gmem/view.c)

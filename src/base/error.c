@@ -73,6 +73,14 @@ int dw_explain_errno(const char *format, ...)
     return code;
 }
 
+char *dw_error_swap(char *buffer)
+{
+    char *const before = message;
+
+    message = buffer;
+    return before;
+}
+
 void dw_publish(const char *operation)
 {
     store(operation, dowel_last_error());

@@ -14,6 +14,9 @@ DW_COLD DW_PRINTF(1, 2) void dw_explain(const char *format, ...);
 DW_COLD DW_PRINTF(1, 2) int dw_explain_errno(const char *format, ...);
 DW_COLD void dw_publish(const char *operation);
 
+/* Have this thread's messages go to a buffer of DW_MESSAGE_MAX. Returns what to restore. */
+char *dw_error_swap(char *buffer);
+
 static inline int dw_negate_errno(int code)
 {
     const int err = -code;

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 
 /* The most that one allgather carries from each rank. */
-enum { DW_BOOT_MAX_BYTES = 120 };
+enum { DW_BOOT_MAX_BYTES = 248 };
 
 struct dw_launcher;
 

@@ -55,21 +55,35 @@ struct dw_fi_ops_mr {
 
 struct dw_fid_domain {
     struct dw_fid fid;
-    const void *ops;
+    const struct dw_fi_ops_domain *ops;
     const struct dw_fi_ops_mr *mr;
 };
 
 struct dw_fi_domain_attr {
-    const void *before[2];
+    const void *before;
+    char *name;
     int32_t threading;
-    int32_t between[4];
+    int32_t control_progress;
+    int32_t data_progress;
+    int32_t resource_mgmt;
+    int32_t av_type;
     int32_t mr_mode;
     size_t mr_key_size;
 };
 
 struct dw_fi_info {
-    uint64_t before[12];
-    const struct dw_fi_domain_attr *domain_attr;
+    struct dw_fi_info *next;
+    uint64_t caps;
+    uint64_t mode;
+    uint32_t addr_format;
+    size_t lengths[2];
+    void *src_addr;
+    const void *between[2];
+    struct dw_fi_tx_attr *tx_attr;
+    struct dw_fi_rx_attr *rx_attr;
+    struct dw_fi_ep_attr *ep_attr;
+    struct dw_fi_domain_attr *domain_attr;
+    struct dw_fi_fabric_attr *fabric_attr;
 };
 
 #endif

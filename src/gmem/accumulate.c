@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "gmem/elements.h"
 #include "gmem/guard.h"
-#include "gmem/shape.h"
+#include "gmem/serve.h"
 #include "gmem/thread.h"
 
 /* How much one guard may cover, so that repeated runs cannot keep others out for long. */
@@ -16,7 +16,9 @@ struct adder {
     struct dowel_gmem *gmem;
     enum dowel_type type;
     struct dw_sum sum;
-    uint64_t *request; /* NULL if the call blocks. */
+    uint64_t *request;        /* NULL if the call blocks. */
+    struct dw_packer *packer; /* For remote parts. */
+    struct dw_bounce *bounce; /* Set for another node's parcel, which must not wait. */
 
     struct dw_guard guard;
     uint64_t lo; /* The guard covers len bytes from this offset, which is at address. */
@@ -24,6 +26,12 @@ struct adder {
     char *address;
     uint64_t spent;
 };
+
+static void drop_guard(struct adder *adder)
+{
+    dw_guard_drop(&adder->guard);
+    adder->len = 0;
+}
 
 /* Guard the start of a piece, and shorten *len to that. Updates wait only for the elements that a
  * view has, or views that come and go on different bytes could hold up a long piece for ever.
@@ -53,12 +61,19 @@ static int add_piece(struct adder *adder, const struct dw_part *part, uint64_t o
 {
     struct dowel_gmem *const gmem = adder->gmem;
 
-    dw_guard_drop(&adder->guard);
-    adder->len = 0;
+    drop_guard(adder);
+    /* This may wait for a view whose release comes through the network. */
+    if (adder->packer)
+        dw_batch_pause(adder->packer->batch);
 
     int err = guard_start(adder, part, offset, piece);
     const uint64_t len = *piece;
 
+    if (err == -EAGAIN && adder->bounce) {
+        adder->bounce->lo = offset;
+        adder->bounce->hi = offset + len;
+        return err;
+    }
     if (err == -EAGAIN && adder->request &&
         dw_pending_add(gmem, &adder->sum, offset, src, len, adder->request))
         return 0;
@@ -87,9 +102,14 @@ static int add_pieces(struct adder *adder, uint64_t offset, const char *src, uin
         const struct dw_part *const part = dw_part_at(adder->gmem, at);
         const uint64_t in_chunk = DW_CHUNK - (at - part->start) % DW_CHUNK;
 
-        piece = dw_min(len - done, dw_min(in_chunk, dw_part_left(part, at)));
-        piece = dw_max(dw_round_down(piece, size), size);
-        err = add_piece(adder, part, at, src + done, &piece);
+        piece = dw_min(len - done, dw_part_left(part, at));
+        if (part->reach) {
+            piece = dw_max(dw_round_down(dw_min(piece, in_chunk), size), size);
+            err = add_piece(adder, part, at, src + done, &piece);
+        } else {
+            drop_guard(adder);
+            err = dw_packer_add(adder->packer, part, at, src + done, piece);
+        }
     }
     return err;
 }
@@ -138,9 +158,10 @@ static bool plainly_fine(const struct adder *adder, const struct dw_shape *shape
 {
     const uint64_t offset = shape->base + shape->offset;
     const struct dw_part *const part =
-        shape->scattered ? NULL : dw_part_holding(adder->gmem, offset, shape->extent);
+        shape->scattered || !shape->bytes ? NULL : dw_part_at(adder->gmem, offset);
 
-    if (!part || !dw_table_quiet(dw_part_table(part)))
+    if (!part || shape->extent > dw_part_left(part, offset) ||
+        (part->reach ? !dw_table_quiet(dw_part_table(part)) : adder->gmem->remote->nviews != 0))
         return false;
 
     uint64_t bits = offset - part->start;
@@ -148,6 +169,61 @@ static bool plainly_fine(const struct adder *adder, const struct dw_shape *shape
     for (size_t i = 0; i < shape->ndims; i++)
         bits |= shape->dims[i].global_stride;
     return !(bits & (dw_type_align(adder->type) - 1));
+}
+
+static void choose_sum(struct adder *adder, const void *scale)
+{
+    const struct dw_kernels *const kernels = adder->gmem->kernels;
+
+    adder->sum.add = scale ? kernels->add_scaled[adder->type] : kernels->add[adder->type];
+    if (scale)
+        dw_copy(kernels, adder->sum.scale, scale, dw_type_size(adder->type));
+}
+
+static int add_runs(struct adder *adder, const struct dw_shape *shape)
+{
+    const int err = dw_shape_walk(shape, add_run, adder);
+
+    dw_guard_drop(&adder->guard);
+    return err;
+}
+
+DW_NOINLINE static int add_across_nodes(struct adder adder, const struct dw_shape *shape,
+                                        bool scaled)
+{
+    struct dw_batch own;
+    struct dw_batch *const batch = dw_batch_begin(adder.gmem, &own, !adder.request);
+    struct dw_packer packer;
+
+    dw_packer_begin(&packer, batch, DW_ACCUMULATE, shape);
+    packer.head.type = adder.type;
+    packer.head.scaled = scaled;
+    memcpy(packer.head.scale, adder.sum.scale, sizeof(packer.head.scale));
+    adder.packer = &packer;
+    return dw_batch_end(batch, dw_packer_flush(&packer, add_runs(&adder, shape)), adder.request);
+}
+
+static int add_delivered_run(void *ctx, uint64_t offset, char *src, uint64_t len)
+{
+    struct adder *const adder = ctx;
+    const int err = add_run(adder, offset, src, len);
+
+    adder->bounce->skip += err == -EAGAIN ? adder->bounce->lo - offset : len;
+    return err;
+}
+
+int dw_accumulate_delivered(struct dowel_gmem *gmem, const struct dw_delivery *delivery,
+                            struct dw_bounce *bounce)
+{
+    struct adder adder = {.gmem = gmem, .type = delivery->head.type, .bounce = bounce};
+
+    bounce->skip = delivery->head.skip;
+    choose_sum(&adder, delivery->head.scaled ? delivery->head.scale : NULL);
+
+    const int err = dw_parcel_walk(delivery, add_delivered_run, &adder);
+
+    dw_guard_drop(&adder.guard);
+    return err;
 }
 
 /* The shape's len, if it has one, arrives as a count of elements. */
@@ -171,14 +247,12 @@ static int add_shape(struct dowel_gmem *gmem, struct dw_shape *shape, enum dowel
 
     struct adder adder = {.gmem = gmem, .type = type, .request = request ? &id : NULL};
 
-    adder.sum.add = scale ? gmem->kernels->add_scaled[type] : gmem->kernels->add[type];
-    if (scale)
-        dw_copy(gmem->kernels, adder.sum.scale, scale, dw_type_size(type));
+    choose_sum(&adder, scale);
     if (!plainly_fine(&adder, shape))
         err = dw_shape_walk(shape, check_run, &adder);
     if (!err)
-        err = dw_shape_walk(shape, add_run, &adder);
-    dw_guard_drop(&adder.guard);
+        err = dw_shape_may_be_remote(gmem, shape) ? add_across_nodes(adder, shape, scale != NULL)
+                                                  : add_runs(&adder, shape);
     if (err)
         return err;
     dw_count_transfer(dw_tally_of(gmem), DW_ACCUMULATES, shape->bytes);

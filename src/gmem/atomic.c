@@ -2,6 +2,8 @@
 #include "base/error.h"
 #include "gmem/elements.h"
 #include "gmem/guard.h"
+#include "gmem/remote_lock.h"
+#include "gmem/serve.h"
 #include "gmem/thread.h"
 
 enum action { ADD, SWAP, COMPARE_SWAP };
@@ -65,6 +67,82 @@ static int check(const struct dowel_gmem *gmem, uint64_t offset, size_t size)
     return err;
 }
 
+int dw_atomic_delivered(const struct dowel_gmem *gmem, const struct dw_atomic_order *order,
+                        int64_t *before)
+{
+    const struct dw_part *const part = &gmem->parts[gmem->team->rank];
+    const uint64_t at = order->offset - part->start;
+    struct dw_guard guard;
+
+    if (order->action > COMPARE_SWAP || (order->size != 4 && order->size != 8) ||
+        at >= dw_round_down(part->size, order->size) || at % order->size)
+        return -EPROTO;
+
+    const int err = dw_guard_try(gmem, part, order->offset, order->size, &guard);
+
+    if (err)
+        return err;
+    *before = apply(part->data + at,
+                    (struct change){order->action, order->size, order->expected, order->value});
+    dw_guard_drop(&guard);
+    return 0;
+}
+
+/* Gives the reply's status. */
+static int ask_owner(struct dw_batch *batch, const struct dw_part *part,
+                     const struct dw_atomic_order *order, int64_t *old)
+{
+    struct dw_errand *errand;
+    int status = 0;
+    int err = dw_errand_create(batch->gmem, part, sizeof(*order), &errand);
+
+    if (err)
+        return err;
+    memcpy(errand->op->body, order, sizeof(*order));
+    errand->receipt = dw_receive_answer;
+    errand->buf = (char *)old;
+    errand->len = sizeof(*old);
+    errand->result = &status;
+    dw_errand_request(batch->gmem, batch, errand, DW_ATOMIC, sizeof(*order), sizeof(*old));
+    err = dw_batch_drain(batch);
+    return err ? err : status;
+}
+
+static int change_there(const struct dowel_gmem *gmem, const struct dw_part *part, uint64_t offset,
+                        struct change change, int64_t *old)
+{
+    const struct dw_atomic_order order = {offset, change.expected, change.value, change.action,
+                                          (uint32_t)change.size};
+    const struct dw_claim turn = dw_claim_turn(gmem, part, offset, change.size);
+    struct dw_batch batch;
+
+    dw_batch_enter(dw_batch_begin(gmem, &batch, true));
+    /* It may be a flag that tells of them. */
+    dw_await_posted(gmem, DW_EVERYWHERE, false);
+
+    int status = ask_owner(&batch, part, &order, old);
+
+    while (status > 0 && !(status = dw_remote_acquire(&turn, NULL))) {
+        status = ask_owner(&batch, part, &order, old);
+        dw_remote_release(&turn, NULL);
+    }
+    dw_batch_pause(&batch);
+    return status;
+}
+
+static int change_here(const struct dowel_gmem *gmem, const struct dw_part *part, uint64_t offset,
+                       struct change change, int64_t *old)
+{
+    struct dw_guard guard;
+    const int err = dw_guard_take(gmem, part, offset, change.size, &guard);
+
+    if (err)
+        return err;
+    *old = apply(dw_part_address(part, offset), change);
+    dw_guard_drop(&guard);
+    return 0;
+}
+
 DW_NOINLINE static int change_slowly(const struct dowel_gmem *gmem, uint64_t offset,
                                      struct change change, void *before)
 {
@@ -74,17 +152,12 @@ DW_NOINLINE static int change_slowly(const struct dowel_gmem *gmem, uint64_t off
         return err;
 
     const struct dw_part *const part = dw_part_at(gmem, offset);
-    struct dw_guard guard;
+    int64_t old = 0;
 
-    err = dw_guard_take(gmem, part, offset, change.size, &guard);
-    if (err)
-        return err;
-
-    const int64_t old = apply(dw_part_address(part, offset), change);
-
-    dw_guard_drop(&guard);
-    finish(dw_tally_of(gmem), change.size, old, before);
-    return 0;
+    err = (part->reach ? change_here : change_there)(gmem, part, offset, change, &old);
+    if (!err)
+        finish(dw_tally_of(gmem), change.size, old, before);
+    return err;
 }
 
 /* The uncontended case. False changes nothing. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "gmem/shape.h"
+#include "gmem/remote_copy.h"
 #include "gmem/thread.h"
 
 struct mover {
@@ -83,8 +83,11 @@ static int copy_shape(const char *operation, const struct dowel_gmem *gmem,
         return dw_report(operation, err);
 
     struct mover mover = {.gmem = gmem, .kernels = gmem->kernels};
+    uint64_t id = 0;
 
-    if (direction == DW_GET)
+    if (dw_shape_may_be_remote(gmem, shape))
+        err = dw_remote_copy(gmem, direction, shape, request ? &id : NULL);
+    else if (direction == DW_GET)
         err = dw_shape_walk(shape, get_run, &mover);
     else
         err = dw_shape_walk(shape, put_run, &mover);
@@ -92,7 +95,7 @@ static int copy_shape(const char *operation, const struct dowel_gmem *gmem,
         return dw_report(operation, err);
     dw_count_transfer(dw_tally_of(gmem), direction == DW_GET ? DW_GETS : DW_PUTS, shape->bytes);
     if (request)
-        request->id = 0;
+        request->id = id;
     return 0;
 }
 

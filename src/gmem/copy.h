@@ -5,7 +5,7 @@
 
 enum dw_direction { DW_GET, DW_PUT };
 
-/* Copy a valid range, across any number of parts, to or from a buffer outside it. */
+/* Copy a valid range, across any number of mapped parts, to or from a buffer outside it. */
 void dw_copy_range(const struct dowel_gmem *gmem, enum dw_direction direction, uint64_t offset,
                    char *buf, uint64_t len);
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/error.h"
-#include "gmem/range_lock.h"
+#include "gmem/remote_lock.h"
 
 int dw_elements_check(const struct dowel_gmem *gmem, uint64_t offset, uint64_t len,
                       enum dowel_type type)
@@ -33,11 +33,12 @@ int dw_elements_check(const struct dowel_gmem *gmem, uint64_t offset, uint64_t l
                            "of rank %d's part, at %" PRIu64,
                            size, at + dw_round_down(piece, size), dw_part_rank(gmem, part),
                            at + piece);
-        if (dw_table_quiet(dw_part_table(part)))
+        if (part->reach && dw_table_quiet(dw_part_table(part)))
             continue;
 
         const struct dw_claim turn = dw_claim_turn(gmem, part, at, piece);
-        const int err = dw_range_check_own(&turn);
+        const int err =
+            part->reach ? dw_range_check_own(&turn) : dw_remote_check_own(gmem, at, piece);
 
         if (err)
             return err;

@@ -18,10 +18,12 @@
 struct dw_part {
     uint64_t start;
     uint64_t size;
+    uint64_t reach; /* The size, or 0 if the part is on another node, and so not mapped. */
     char *data;
     uint64_t stripe_mask;
 };
 
+struct dw_remote;
 struct dw_tally;
 struct dw_thread;
 
@@ -37,6 +39,7 @@ struct dowel_gmem {
     struct dw_tally *home_tally;
     size_t tally_index;
 
+    struct dw_remote *remote; /* NULL if all ranks are on one node. */
     struct dw_pending pending;
     /* Releases by threads that could not get a tally. */
     _Atomic uint64_t untallied_releases;
@@ -100,7 +103,7 @@ DW_INLINE char *dw_part_address(const struct dw_part *part, uint64_t offset)
     return part->data + (offset - part->start);
 }
 
-/* The part that holds the whole of a range, which need not be valid; or NULL. */
+/* The mapped part that holds the whole of a range, which need not be valid; or NULL. */
 DW_INLINE const struct dw_part *dw_part_holding(const struct dowel_gmem *gmem, uint64_t offset,
                                                 uint64_t len)
 {
@@ -109,10 +112,10 @@ DW_INLINE const struct dw_part *dw_part_holding(const struct dowel_gmem *gmem, u
 
     const struct dw_part *const part = dw_part_at(gmem, offset);
 
-    return dw_likely(len <= dw_part_left(part, offset)) ? part : NULL;
+    return dw_likely(len <= dw_part_left(part, offset) && part->reach) ? part : NULL;
 }
 
-/* The part that holds an aligned word, if the guess finds it; or NULL. It calls nothing, so
+/* The mapped part that holds an aligned word, if the guess finds it; or NULL. It calls nothing, so
  * that the paths for one word need no stack frame. */
 DW_INLINE const struct dw_part *dw_part_of_word(const struct dowel_gmem *gmem, uint64_t offset,
                                                 uint64_t size)
@@ -123,7 +126,7 @@ DW_INLINE const struct dw_part *dw_part_of_word(const struct dowel_gmem *gmem, u
     const struct dw_part *const part = dw_part_guess(gmem, offset);
     const uint64_t at = offset - part->start;
 
-    return dw_likely(at < dw_round_down(part->size, size) && at % size == 0) ? part : NULL;
+    return dw_likely(at < dw_round_down(part->reach, size) && at % size == 0) ? part : NULL;
 }
 
 /* As dw_part_holding(), for an offset that counts from a rank's part. Makes *offset global. */
@@ -137,7 +140,7 @@ DW_INLINE const struct dw_part *dw_part_named(const struct dowel_gmem *gmem, int
 
     const struct dw_part *const part = &gmem->parts[rank];
 
-    if (dw_unlikely(*offset >= part->size || len > part->size - *offset))
+    if (dw_unlikely(*offset >= part->reach || len > part->reach - *offset))
         return NULL;
     *offset += part->start;
     return part;

@@ -18,9 +18,13 @@ bool dw_gmem_aliases(const struct dowel_gmem *gmem, uint64_t offset, const void 
 {
     for (uint64_t done = 0, piece; done < len; done += piece) {
         const struct dw_part *const part = dw_part_at(gmem, offset + done);
-        const uintptr_t address = (uintptr_t)dw_part_address(part, offset + done);
 
         piece = dw_min(len - done, dw_part_left(part, offset + done));
+        if (!part->reach)
+            continue;
+
+        const uintptr_t address = (uintptr_t)dw_part_address(part, offset + done);
+
         if (address - (uintptr_t)buf < len || (uintptr_t)buf - address < piece)
             return true;
     }

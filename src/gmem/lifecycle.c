@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/opts.h"
-
+#include "gmem/remote.h"
 #include "gmem/thread.h"
 #include "gmem/view.h"
 #include "team/collective.h"
@@ -21,6 +21,7 @@ static int check_idle(struct dw_tenant *tenant)
     const struct dowel_gmem *const gmem = gmem_of(tenant);
     uint64_t counts[DW_COUNTERS];
 
+    dw_remote_settle(gmem);
     dw_tallies_sum(gmem, counts);
     if (counts[DW_OBTAINS] == counts[DW_RELEASES])
         return 0;
@@ -30,6 +31,7 @@ static int check_idle(struct dw_tenant *tenant)
 
 static void free_handle(struct dowel_gmem *gmem)
 {
+    dw_remote_destroy(gmem);
     dw_pending_destroy(&gmem->pending);
     dw_tallies_close(gmem);
     free(gmem);
@@ -50,11 +52,15 @@ static uint64_t header_for(uint64_t size)
 /* Unmap the parts, and free the block except for the bytes that it shares with kept. */
 static void move_out(struct dowel_gmem *gmem, struct dw_block kept)
 {
-    /* On a broken team the others may still use the block, so it must keep its contents. */
-    if (!dw_team_broken(gmem->team))
+    /* On a broken team the others may still use the block, so it must keep its contents. Those on
+     * other nodes reach it through this process's mapping. */
+    const bool broken = dw_team_broken(gmem->team);
+
+    dw_remote_close(gmem, broken);
+    if (!broken)
         dw_block_drop(gmem->team->job, gmem->block, kept);
     for (int rank = 0; rank < gmem->team->size; rank++)
-        if (gmem->parts[rank].size)
+        if (gmem->parts[rank].reach && !(broken && gmem->remote && rank == gmem->team->rank))
             dw_block_unmap(gmem->team, rank, gmem->parts[rank].data);
 }
 
@@ -97,22 +103,45 @@ static int new_handle(struct dowel_team *team, const struct dowel_gmem_opts *giv
     else
         snprintf(gmem->name, sizeof(gmem->name), "gmem %" PRIu64, gmem->id);
     *handle = gmem;
-
-    return dw_view_prepare();
+    err = dw_remote_create(gmem);
+    return err ? err : dw_view_prepare();
 }
 
-static int place(struct dowel_team *team, int err, uint64_t size, const struct dw_block *old,
-                 struct dw_site **sites)
+/* New parts for all ranks. */
+struct premises {
+    struct dw_site *sites;
+    struct dw_offer offer;
+};
+
+/* gmem may be NULL if err is not 0. */
+static int place(struct dowel_team *team, struct dowel_gmem *gmem, int err, uint64_t size,
+                 const struct dw_block *old, struct premises *next)
 {
     const struct dw_site wish = {.asked = size,
                                  .block.len = header_for(size) + dw_round_up(size, DW_LINE)};
 
-    return dw_place(team, err, wish, old, sites);
+    *next = (struct premises){0};
+    if (!err && team->levels) {
+        next->offer.contacts = calloc((size_t)team->size, sizeof(*next->offer.contacts));
+        err = next->offer.contacts ? 0 : dw_fail_alloc("the list of parts");
+    }
+    err = dw_place(team, err, wish, old, &next->sites);
+    if (!err && team->levels) {
+        const struct dw_site own = next->sites[team->rank];
+
+        err = dw_remote_offer(gmem, size ? own.base + header_for(size) : NULL, size, &next->offer);
+        if (err)
+            dw_unplace(team, own.block, old ? *old : (struct dw_block){0}, next->sites);
+    }
+    if (err)
+        free(next->offer.contacts);
+    return err;
 }
 
-/* Frees sites. */
-static void move_in(struct dowel_gmem *gmem, struct dw_site *sites)
+/* Uses up the premises. */
+static void move_in(struct dowel_gmem *gmem, const struct premises *next)
 {
+    struct dw_site *const sites = next->sites;
     __extension__ typedef unsigned __int128 wide;
     const uint64_t nranks = (uint64_t)gmem->team->size;
     uint64_t total = 0;
@@ -120,10 +149,10 @@ static void move_in(struct dowel_gmem *gmem, struct dw_site *sites)
     for (size_t rank = 0; rank < nranks; rank++) {
         const uint64_t size = sites[rank].asked;
 
-        gmem->parts[rank] = size
-                                ? (struct dw_part){total, size, sites[rank].base + header_for(size),
-                                                   stripes_for(size) - 1}
-                                : (struct dw_part){.start = total};
+        gmem->parts[rank] = sites[rank].base ? (struct dw_part){total, size, size,
+                                                                sites[rank].base + header_for(size),
+                                                                stripes_for(size) - 1}
+                                             : (struct dw_part){.start = total, .size = size};
         total += size;
     }
     gmem->parts[nranks].start = gmem->total = total;
@@ -132,13 +161,14 @@ static void move_in(struct dowel_gmem *gmem, struct dw_site *sites)
      * part at the end. */
     gmem->reciprocal = total && total > nranks ? (uint64_t)(((wide)nranks << 64) / total) + 1 : 0;
     free(sites);
+    dw_remote_open(gmem, &next->offer);
 }
 
 int dowel_gmem_create(struct dowel_team *team, size_t local_size,
                       const struct dowel_gmem_opts *opts, struct dowel_gmem **gmem)
 {
     struct dowel_gmem *created = NULL;
-    struct dw_site *sites;
+    struct premises next;
     int err = dw_call_begin(team, 0, DW_CALL_CREATE, 0);
 
     if (err)
@@ -146,15 +176,20 @@ int dowel_gmem_create(struct dowel_team *team, size_t local_size,
 
     const int unready = gmem ? new_handle(team, opts, &created) : dw_fail_null("gmem");
 
-    err = place(team, unready, local_size, NULL, &sites);
+    err = place(team, created, unready, local_size, NULL, &next);
     if (err || unready) {
         if (created)
             free_handle(created);
         return dw_report(__func__, err);
     }
-    move_in(created, sites);
+    move_in(created, &next);
     dw_list_append(&team->tenants, &created->tenant.link);
     team->tenants_ever++;
+    /* No request may reach an owner that has yet to move in. */
+    if (team->levels && (err = dw_agree(team, 0))) {
+        evict(&created->tenant);
+        return dw_report(__func__, err);
+    }
     *gmem = created;
     return 0;
 }
@@ -170,16 +205,16 @@ static int quiesce(struct dowel_gmem *gmem, enum dw_call_kind kind)
 static int resize(struct dowel_gmem *gmem, size_t local_size)
 {
     struct dowel_team *const team = gmem->team;
-    struct dw_site *sites;
+    struct premises next;
     int err = quiesce(gmem, DW_CALL_RESIZE);
 
     if (!err)
-        err = place(team, 0, local_size, &gmem->block, &sites);
+        err = place(team, gmem, 0, local_size, &gmem->block, &next);
     if (err)
         return err;
-    move_out(gmem, sites[team->rank].block);
-    dw_block_zero(team->job, sites[team->rank].block, sites[team->rank].base);
-    move_in(gmem, sites);
+    move_out(gmem, next.sites[team->rank].block);
+    dw_block_zero(team->job, next.sites[team->rank].block, next.sites[team->rank].base);
+    move_in(gmem, &next);
     return dw_agree(team, 0);
 }
 
@@ -196,7 +231,7 @@ static int destroy(struct dowel_gmem *gmem)
 
     /* A flush may have met the death of a rank before the team did. */
     if (err == -ECONNRESET && !dw_team_broken(gmem->team))
-        dw_team_break(gmem->team, dw_team_find_dead(gmem->team) + 1);
+        dw_team_break(gmem->team, DW_SOMEBODY_DIED);
     if (!err || (err != -EBUSY && dw_team_broken(gmem->team)))
         evict(&gmem->tenant);
     return err;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "gmem/batch.h"
 #include "gmem/guard.h"
 #include "gmem/thread.h"
 #include "team/collective.h"
@@ -110,13 +111,11 @@ static int advance(struct dowel_gmem *gmem, uint64_t first, uint64_t last, struc
     return result;
 }
 
-DW_NOINLINE static int complete(struct dowel_gmem *gmem, uint64_t first, uint64_t last)
+static int complete_here(struct dowel_gmem *gmem, uint64_t first, uint64_t last)
 {
     struct dw_claim turn;
-    int err = dw_thread_enrol(gmem);
+    int err = advance(gmem, first, last, &turn);
 
-    if (!err)
-        err = advance(gmem, first, last, &turn);
     while (err == -EAGAIN) {
         err = dw_range_acquire(&turn);
         if (err)
@@ -134,14 +133,24 @@ DW_NOINLINE static int complete(struct dowel_gmem *gmem, uint64_t first, uint64_
     return err;
 }
 
+/* A first of 0 takes in what blocking calls have posted. */
+DW_NOINLINE static int complete(struct dowel_gmem *gmem, uint64_t first, uint64_t last)
+{
+    int err = dw_thread_enrol(gmem);
+
+    if (!err)
+        err = complete_here(gmem, first, last);
+    return err || !gmem->remote ? err : dw_batches_complete(gmem, first, last, true, !first);
+}
+
 DW_INLINE bool none_pending(const struct dowel_gmem *gmem)
 {
-    return !atomic_load_explicit(&gmem->pending.count, memory_order_acquire);
+    return !atomic_load_explicit(&gmem->pending.count, memory_order_acquire) && !gmem->remote;
 }
 
 DW_INLINE int flush(struct dowel_gmem *gmem)
 {
-    const int err = dw_likely(none_pending(gmem)) ? 0 : complete(gmem, 1, gmem->pending.issued);
+    const int err = dw_likely(none_pending(gmem)) ? 0 : complete(gmem, 0, gmem->pending.issued);
 
     dw_fence();
     return err;
@@ -192,6 +201,8 @@ int dowel_test(struct dowel_gmem *gmem, struct dowel_request request)
     err = dw_thread_enrol(gmem);
     if (!err)
         err = advance(gmem, request.id, request.id, NULL);
+    if (!err && gmem->remote)
+        err = dw_batches_complete(gmem, request.id, request.id, false, false);
     return err == -EAGAIN ? err : dw_report(__func__, err);
 }
 

@@ -1,5 +1,5 @@
-/* The pieces of non-blocking accumulates that found a view in their way. Everything else finishes
- * inside its call, since all ranks share memory. */
+/* The pieces of non-blocking accumulates that found a view in their way. On a mapped part,
+ * everything else finishes inside its call. */
 #ifndef DW_GMEM_PENDING_H
 #define DW_GMEM_PENDING_H
 

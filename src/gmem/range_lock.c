@@ -98,7 +98,7 @@ static bool overlaps(const struct dw_entry *entry, uint64_t lo, uint64_t hi)
 
 static bool same_thread(const struct visit *visit, const struct dw_entry *entry)
 {
-    return entry->rank == visit->node->rank && entry->thread == visit->claim->thread;
+    return entry->origin == visit->claim->origin && entry->thread == visit->claim->thread;
 }
 
 /* A thread's entries never overlap each other, so at most one matches. */
@@ -138,13 +138,23 @@ static void ring(struct visit *visit, uint32_t cell)
         dw_futex_wake(bell);
 }
 
+static void poke(const struct visit *visit, int rank)
+{
+    const struct dowel_team *const team = visit->claim->gmem->team;
+
+    dw_net_poke(team->job->net, team->members[rank].job_rank, visit->claim->inside);
+}
+
 static void offer(struct visit *visit, struct dw_table *table, uint64_t lo, uint64_t hi)
 {
     FOR_EACH_ENTRY (entry, visit, table) {
         if (entry->state == DW_WAITING && overlaps(entry, lo, hi) &&
             !in_the_way(visit, table, entry)) {
             dw_entry_set(entry, DW_OFFERED);
-            ring(visit, entry->bell);
+            if (entry->bell)
+                ring(visit, entry->bell);
+            else
+                poke(visit, entry->origin);
         }
     }
 }
@@ -206,12 +216,21 @@ static int append(const struct visit *visit, struct dw_table *table)
                                .hi = claim->hi,
                                .thread = claim->thread,
                                .rank = visit->node->rank,
+                               .origin = claim->origin,
                                .state = DW_IDLE,
                                .is_view = claim->is_view};
     FOR_EACH_ENTRY (entry, visit, table)
         link = &entry->next;
     atomic_store_explicit(link, name, memory_order_relaxed);
     return 0;
+}
+
+int dw_range_refuse_own(struct dw_range wanted, struct dw_range view)
+{
+    return dw_fail(-EDEADLK,
+                   "%" PRIu64 " bytes at offset %" PRIu64 " overlap this thread's own read-write "
+                   "view of %" PRIu64 " bytes at offset %" PRIu64 "; release that first",
+                   wanted.hi - wanted.lo, wanted.lo, view.hi - view.lo, view.lo);
 }
 
 static int find_own_view(struct visit *visit)
@@ -222,11 +241,8 @@ static int find_own_view(struct visit *visit)
     for (struct dw_table *table; (table = next_table(visit, &part));)
         FOR_EACH_ENTRY (entry, visit, table)
             if (same_thread(visit, entry) && overlaps(entry, claim->lo, claim->hi))
-                return dw_fail(-EDEADLK,
-                               "%" PRIu64 " bytes at offset %" PRIu64 " overlap this "
-                               "thread's own read-write view of %" PRIu64
-                               " bytes at offset %" PRIu64 "; release that first",
-                               claim->hi - claim->lo, claim->lo, entry->hi - entry->lo, entry->lo);
+                return dw_range_refuse_own((struct dw_range){claim->lo, claim->hi},
+                                           (struct dw_range){entry->lo, entry->hi});
     return 0;
 }
 
@@ -246,12 +262,25 @@ static int find_view(const struct visit *visit, struct dw_range *blocked)
     return -EAGAIN;
 }
 
+/* The rank whose death has orphaned an entry, or -1. Another node's claim needs its owner too. */
+static int dead_behind(const struct visit *visit, const struct dw_entry *entry)
+{
+    const struct dowel_team *const team = visit->claim->gmem->team;
+
+    if (!dw_team_alive(team, entry->origin))
+        return entry->origin;
+    for (int seat = 0; team->members[entry->origin].seat < 0 && seat < team->nseats; seat++)
+        if (team->seats[seat].node_rank == entry->rank && !dw_node_alive(visit->node, entry->rank))
+            return team->seats[seat].rank;
+    return -1;
+}
+
 /* Its state can be trusted from here on, since a dead rank accepts nothing. */
 static struct dw_entry *dead_in_the_way(const struct visit *visit, struct dw_table *table)
 {
     FOR_EACH_ENTRY (entry, visit, table)
         if (entry->state >= DW_OFFERED && overlaps(entry, visit->claim->lo, visit->claim->hi) &&
-            !dw_node_alive(visit->node, entry->rank))
+            dead_behind(visit, entry) >= 0)
             return entry;
     return NULL;
 }
@@ -264,11 +293,11 @@ static int bury_the_dead(struct visit *visit)
 
     for (struct dw_table *table; (table = next_table(visit, &part));) {
         for (struct dw_entry *entry; (entry = dead_in_the_way(visit, table));) {
-            if (entry->is_view && entry->state == DW_HELD)
+            if (entry->is_view && entry->state >= DW_HELD)
                 return dw_fail(-ECONNRESET,
                                "rank %d died holding the lock on %" PRIu64
                                " bytes at offset %" PRIu64,
-                               entry->rank, entry->hi - entry->lo, entry->lo);
+                               dead_behind(visit, entry), entry->hi - entry->lo, entry->lo);
             remove_entry(visit, table, entry);
         }
     }
@@ -307,16 +336,16 @@ static void stand_back(struct visit *visit, uint32_t bell)
 }
 
 /* Returns false if a nap passed with no ring. */
-static bool await_bell(const struct dw_node *node, uint32_t cell, struct dw_spin *spin)
+static bool await_bell(const struct dw_job *job, uint32_t cell, struct dw_spin *spin)
 {
-    _Atomic uint32_t *const bell = dw_cell(node, cell);
+    _Atomic uint32_t *const bell = dw_cell(&job->node, cell);
     uint32_t quiet = QUIET;
 
     while (atomic_load_explicit(bell, memory_order_relaxed) == QUIET && dw_spin(spin))
         continue;
     if (atomic_load_explicit(bell, memory_order_relaxed) == QUIET &&
         atomic_compare_exchange_strong(bell, &quiet, ASLEEP))
-        dw_futex_wait(bell, ASLEEP, DW_NAP);
+        dw_job_sleep(job, bell, ASLEEP);
     return atomic_load_explicit(bell, memory_order_acquire) == RUNG;
 }
 
@@ -338,7 +367,7 @@ static int wait_in_line(struct visit *visit, uint32_t *bell)
             break;
         stand_back(visit, *bell);
         leave(visit);
-        rung = await_bell(visit->node, *bell, &spin);
+        rung = await_bell(visit->claim->gmem->team->job, *bell, &spin);
         /* An offer of the whole claim needs no second look, which would delay the next in line. */
         if (rung && only) {
             dw_entry_set(only, DW_HELD);
@@ -387,7 +416,8 @@ struct dw_claim dw_claim_turn(const struct dowel_gmem *gmem, const struct dw_par
                              .last = part,
                              .lo = offset,
                              .hi = offset + len,
-                             .thread = dw_self->serial};
+                             .thread = dw_self->serial,
+                             .origin = gmem->team->rank};
 }
 
 int dw_range_acquire(const struct dw_claim *claim)
@@ -401,6 +431,83 @@ int dw_range_release(const struct dw_claim *claim)
     const int err = enter(&visit);
 
     withdraw(&visit);
+    leave(&visit);
+    return err;
+}
+
+static bool reaches_beyond(const struct dw_part *part, const struct dw_entry *entry)
+{
+    return entry->lo < part->start || entry->hi > part->start + part->size;
+}
+
+static enum dw_sight sight_of(const struct visit *visit, const struct dw_entry *own)
+{
+    const struct dw_part *const part = visit->claim->first;
+    struct dw_table *const table = dw_part_table(part);
+    enum dw_sight worst = DW_GRANTED;
+
+    FOR_EACH_ENTRY (entry, visit, table) {
+        const uint8_t state = entry->state;
+        const enum dw_sight sight = state == DW_LEAVING ? DW_BEHIND_LEAVING
+                                    : state == DW_OFFERED && reaches_beyond(part, entry)
+                                        ? DW_BEHIND_TENTATIVE
+                                        : DW_BEHIND_FIRM;
+
+        if (entry != own && state >= DW_OFFERED && overlaps(entry, own->lo, own->hi) &&
+            sight > worst)
+            worst = sight;
+    }
+    return worst;
+}
+
+static int look_again(struct visit *visit)
+{
+    struct dw_table *const table = dw_part_table(visit->claim->first);
+    struct dw_entry *const entry = entry_of_claim(visit, table);
+
+    if (!entry)
+        return dw_fail(-ECONNRESET, "this rank was taken for dead, and lost its place in line");
+
+    const int err = in_the_way(visit, table, entry) ? bury_the_dead(visit) : 0;
+    const enum dw_sight sight = sight_of(visit, entry);
+
+    if (err)
+        withdraw(visit);
+    else
+        dw_entry_set(entry, sight != DW_GRANTED                          ? DW_WAITING
+                            : reaches_beyond(visit->claim->first, entry) ? DW_OFFERED
+                                                                         : DW_HELD);
+    return err ? err : (int)sight;
+}
+
+static int join_and_look(struct visit *visit)
+{
+    int err = find_own_view(visit);
+
+    if (!err)
+        err = append(visit, dw_part_table(visit->claim->first));
+    return err ? err : look_again(visit);
+}
+
+int dw_range_look(const struct dw_claim *claim, bool first_look)
+{
+    return inside_tables(claim, first_look ? join_and_look : look_again);
+}
+
+int dw_range_change(const struct dw_claim *claim, enum dw_entry_state state)
+{
+    struct dw_table *const table = dw_part_table(claim->first);
+    struct visit visit = visit_for(claim);
+    int err = enter(&visit);
+    struct dw_entry *const entry = err ? NULL : entry_of_claim(&visit, table);
+
+    if (entry && entry->hi == claim->hi && entry->state >= DW_OFFERED) {
+        dw_entry_set(entry, state);
+        if (state == DW_IDLE)
+            offer(&visit, table, entry->lo, entry->hi);
+    } else if (!err) {
+        err = dw_fail(-ECONNRESET, "this rank was taken for dead, and lost its lock");
+    }
     leave(&visit);
     return err;
 }

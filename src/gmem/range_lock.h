@@ -19,9 +19,11 @@ struct dw_claim {
     uint64_t lo;
     uint64_t hi;
     uint64_t thread;
+    int32_t origin; /* The thread's rank. */
     /* Otherwise it is a turn: the place in line of an update that found a view in its way. Turns
      * keep views out, but not other updates, which would else queue behind each other for good. */
     bool is_view;
+    bool inside; /* The caller has the network's lock. */
 };
 
 enum dw_entry_state {
@@ -30,6 +32,7 @@ enum dw_entry_state {
     DW_IDLE,    /* Waiting too, but only for entries in other tables. */
     DW_OFFERED, /* Granted by a release; the claimant has yet to wake and accept. */
     DW_HELD,
+    DW_LEAVING, /* Held, by a claim across nodes that is being released. */
 };
 
 /* A claim, in one part's list. Entries are named by cell number, or DW_SPARE_ENTRY. */
@@ -38,8 +41,9 @@ struct dw_entry {
     uint64_t hi;
     uint64_t thread;
     _Atomic uint32_t next;
-    uint32_t bell; /* The cell on which the claimant sleeps. */
-    int32_t rank;
+    uint32_t bell; /* The cell on which the claimant sleeps; or 0, and its rank is poked. */
+    int32_t rank;  /* On the node: the process that made the entry, perhaps for another node's. */
+    int32_t origin;
     _Atomic uint8_t state; /* Only an offer is ever accepted without the latch. */
     bool is_view;
 };
@@ -82,6 +86,28 @@ struct dw_claim dw_claim_turn(const struct dowel_gmem *gmem, const struct dw_par
 int dw_range_acquire(const struct dw_claim *claim);
 int dw_range_release(const struct dw_claim *claim);
 
+/* What a claim across nodes finds in one part. */
+enum dw_sight { DW_GRANTED, DW_BEHIND_LEAVING, DW_BEHIND_TENTATIVE, DW_BEHIND_FIRM };
+
+/* The next two take such a claim, with that part as its first and last. */
+
+/* Get in line, unless it is there, and give a sight. After an error it is not in line. A grant is
+ * tentative if the claim reaches beyond the part. */
+int dw_range_look(const struct dw_claim *claim, bool first_look);
+
+/* Accept a grant (DW_HELD), hand it on (DW_IDLE), or begin to leave. */
+int dw_range_change(const struct dw_claim *claim, enum dw_entry_state state);
+
+/* -EDEADLK, with its message. */
+int dw_range_refuse_own(struct dw_range wanted, struct dw_range view);
+
+static inline struct dw_range dw_claim_range(const struct dw_claim *claim,
+                                             const struct dw_part *part)
+{
+    return (struct dw_range){dw_max(claim->lo, part->start),
+                             dw_min(claim->hi, part->start + part->size)};
+}
+
 /* These three ask about a turn without taking it. Each gives 0 or, in order: */
 /* -EAGAIN if a view is in its way, with the lowest such view's share of the turn's range; */
 int dw_range_check_free(const struct dw_claim *turn, struct dw_range *blocked);
@@ -109,6 +135,7 @@ DW_INLINE bool dw_range_acquire_alone(const struct dw_claim *claim)
         entry->hi = claim->hi;
         entry->thread = claim->thread;
         entry->rank = node->rank;
+        entry->origin = claim->origin;
         dw_entry_set(entry, DW_HELD);
         entry->is_view = claim->is_view;
         atomic_store_explicit(&entry->next, 0, memory_order_relaxed);

@@ -24,19 +24,24 @@ struct dw_shape {
     uint64_t extent; /* Unless scattered: from offset to the end of the last run. */
 };
 
-/* Only a get writes through the shape's pointer. */
-static inline struct dw_shape dw_shape_strided(int rank, uint64_t offset, const void *buf,
-                                               uint64_t len, const struct dowel_dim *dims,
-                                               size_t ndims)
+/* For code that serves both directions. Only a get writes through the result. */
+static inline char *dw_writable(const void *buf)
 {
     const union {
         const void *given;
         char *plain;
     } pointer = {.given = buf};
 
+    return pointer.plain;
+}
+
+static inline struct dw_shape dw_shape_strided(int rank, uint64_t offset, const void *buf,
+                                               uint64_t len, const struct dowel_dim *dims,
+                                               size_t ndims)
+{
     return (struct dw_shape){.rank = rank,
                              .offset = offset,
-                             .buf = pointer.plain,
+                             .buf = dw_writable(buf),
                              .len = len,
                              .dims = dims,
                              .ndims = ndims};
@@ -50,6 +55,16 @@ static inline struct dw_shape dw_shape_scattered(int rank, const struct dowel_sp
 
 /* Refuse any run that is out of range or has no buffer, and enrol the calling thread. */
 int dw_shape_check(const struct dowel_gmem *gmem, struct dw_shape *shape);
+
+static inline bool dw_shape_may_be_remote(const struct dowel_gmem *gmem,
+                                          const struct dw_shape *shape)
+{
+    if (dw_likely(!gmem->remote) || !shape->bytes)
+        return false;
+    if (shape->rank != DOWEL_GLOBAL)
+        return !gmem->parts[shape->rank].reach;
+    return shape->scattered || !dw_part_holding(gmem, shape->offset, shape->extent);
+}
 
 /* Gets a global offset and a length that is not 0. A result other than 0 ends the walk. */
 typedef int dw_run_fn(void *ctx, uint64_t offset, char *buf, uint64_t len);

@@ -1,15 +1,16 @@
 #include "gmem/view.h"
 
-#include <dowel/pool.h>
 #include <dowel/view.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "gmem/copy.h"
 #include "gmem/guard.h"
+#include "gmem/remote_copy.h"
+#include "gmem/remote_lock.h"
 #include "gmem/thread.h"
+#include "pool/pool.h"
 
 /* A copy this large is not worth keeping an arena for. */
 #define HUGE_COPY (32 * DW_MIB)
@@ -22,6 +23,9 @@ struct dowel_view {
     bool locked;
     bool writes_back;
     bool pooled;
+    bool remote; /* Some of its parts are. */
+    struct dw_held held;
+    void *spare;                         /* If pooled: the copy, where the pool had none to give. */
     alignas(DW_LINE) char tiny[DW_LINE]; /* A longer copy comes from the job's pool. */
 };
 
@@ -57,13 +61,18 @@ int dw_view_prepare(void)
 
 DW_NOINLINE static int take_copy(struct dowel_view *view, uint64_t len)
 {
+    const struct dw_job *const job = view->gmem->team->job;
     void *copy;
-    const int err = dowel_pool_alloc(view->gmem->team->job->pool, len, 0, &copy);
+    const int err = dw_pool_alloc(job->pool, len, 0, &copy);
 
-    if (err)
+    /* The pool may only have failed to pin. */
+    view->spare = err && job->net && dw_net_pins(job->net)
+                      ? aligned_alloc(DW_LINE, dw_round_up(len, DW_LINE))
+                      : NULL;
+    if (err && !view->spare)
         return dw_fail(err, "no copy of %" PRIu64 " bytes at offset %" PRIu64 ": %s", len,
                        view->claim.lo, dowel_last_error());
-    view->data = copy;
+    view->data = view->spare ? view->spare : copy;
     view->pooled = true;
     return 0;
 }
@@ -72,7 +81,10 @@ DW_NOINLINE static void give_copy(const struct dowel_view *view)
 {
     struct dowel_pool *const pool = view->gmem->team->job->pool;
 
-    dowel_pool_free(pool, view->data);
+    if (view->spare)
+        free(view->spare);
+    else
+        dowel_pool_free(pool, view->data);
     if (view->claim.hi - view->claim.lo >= HUGE_COPY)
         dowel_pool_trim(pool);
 }
@@ -121,6 +133,57 @@ DW_INLINE void copy_view(struct dowel_view *view, enum dw_direction direction)
         dw_copy(claim->gmem->kernels, dw_part_address(claim->first, claim->lo), view->data, len);
 }
 
+static bool any_remote(const struct dw_part *first, const struct dw_part *last)
+{
+    for (const struct dw_part *part = first; part && part <= last; part++)
+        if (part->reach != part->size)
+            return true;
+    return false;
+}
+
+DW_NOINLINE static int fill_from_afar(struct dowel_view *view, unsigned mode)
+{
+    const struct dw_claim *const claim = &view->claim;
+
+    if (view->locked)
+        return dw_remote_lock(claim, &view->held, view->data);
+    if (!(mode & DOWEL_READONLY))
+        return 0;
+    return dw_remote_copy_range(claim->gmem, DW_GET, claim->lo, view->data, claim->hi - claim->lo);
+}
+
+DW_INLINE int fill(struct dowel_view *view, unsigned mode, bool copied)
+{
+    if (dw_unlikely(view->remote))
+        return fill_from_afar(view, mode);
+
+    const int err = view->locked ? lock(&view->claim) : 0;
+
+    if (!err && copied && (mode & DOWEL_READONLY))
+        copy_view(view, DW_GET);
+    return err;
+}
+
+DW_NOINLINE static int hand_back_afar(struct dowel_view *view)
+{
+    const struct dw_claim *const claim = &view->claim;
+
+    if (view->locked)
+        return dw_remote_unlock(&view->held, view->data);
+    if (!view->writes_back)
+        return 0;
+    return dw_remote_copy_range(claim->gmem, DW_PUT, claim->lo, view->data, claim->hi - claim->lo);
+}
+
+DW_INLINE int hand_back(struct dowel_view *view)
+{
+    if (dw_unlikely(view->remote))
+        return hand_back_afar(view);
+    if (view->writes_back)
+        copy_view(view, DW_PUT);
+    return view->locked ? unlock(&view->claim) : 0;
+}
+
 DW_INLINE bool mode_known(unsigned mode)
 {
     return (mode & DOWEL_READWRITE) && mode <= (DOWEL_READWRITE | DOWEL_DIRECT);
@@ -150,6 +213,7 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
 {
     const struct dw_part *first = dw_part_holding(gmem, offset, len);
     const struct dw_part *last = first;
+    bool remote = false;
 
     if (dw_unlikely(!first || !out || !mode_known(mode) || !dw_tally_of(gmem))) {
         const int err = check(gmem, offset, len, mode, out);
@@ -158,16 +222,19 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
             return err;
         first = len ? dw_part_at(gmem, offset) : NULL;
         last = len ? dw_part_at(gmem, offset + len - 1) : NULL;
+        remote = gmem->remote && any_remote(first, last);
     }
 
-    const bool direct = (mode & DOWEL_DIRECT) && len && first == last;
+    const bool direct = (mode & DOWEL_DIRECT) && len && first == last && !remote;
     const bool copied = !direct && len;
     struct dowel_view *const view = take_view();
 
     if (dw_unlikely(!view))
         return dw_fail_alloc("a view");
     view->gmem = gmem;
-    view->claim = (struct dw_claim){gmem, first, last, offset, offset + len, dw_self->serial, true};
+    view->claim = (struct dw_claim){
+        gmem, first, last, offset, offset + len, dw_self->serial, gmem->team->rank, true, false};
+    view->remote = remote;
     view->data = direct ? dw_part_address(first, offset) : view->tiny;
     view->pooled = false;
     view->locked = len && (mode & DOWEL_READWRITE) == DOWEL_READWRITE;
@@ -175,14 +242,12 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
 
     int err = dw_unlikely(copied && len > sizeof(view->tiny)) ? take_copy(view, len) : 0;
 
-    if (!err && view->locked)
-        err = lock(&view->claim);
+    if (!err)
+        err = fill(view, mode, copied);
     if (dw_unlikely(err)) {
         close_view(view);
         return err;
     }
-    if (copied && (mode & DOWEL_READONLY))
-        copy_view(view, DW_GET);
     dw_count(dw_tally_of(gmem), DW_OBTAINS);
     *out = view;
     return 0;
@@ -223,10 +288,7 @@ int dowel_release(struct dowel_view *view)
         give_view(view);
         return dw_report(__func__, untallied);
     }
-    if (view->writes_back)
-        copy_view(view, DW_PUT);
-    if (view->locked)
-        err = unlock(&view->claim);
+    err = hand_back(view);
     close_view(view);
     if (dw_unlikely(untallied))
         gmem->untallied_releases++;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/error.h"
-#include "team/step.h"
+#include "team/levels.h"
 
 int dowel_barrier_start(struct dowel_team *team, struct dowel_request *request)
 {
@@ -18,22 +18,24 @@ int dowel_barrier_start(struct dowel_team *team, struct dowel_request *request)
     /* Before the position, so that a rank seen at this call has also arrived. */
     dw_announce(team, &dw_own_desk(team)->arrivals, team->arrivals);
     dw_call_publish(team);
+    if (team->levels)
+        dw_arrival_report(team);
     request->id = (uint64_t)team->calls << 32 | number;
     return 0;
 }
 
-static int await_arrival(struct dowel_team *team, int rank, struct dowel_request request,
+static int await_arrival(struct dowel_team *team, int seat, struct dowel_request request,
                          bool waits)
 {
-    const _Atomic uint64_t *const arrivals = &team->members[rank].desk->arrivals;
+    const _Atomic uint64_t *const arrivals = &team->seats[seat].desk->arrivals;
     const uint64_t goal = request.id << 32;
     const uint32_t call = (uint32_t)(request.id >> 32);
     int err = 0;
 
     if (waits) {
-        err = dw_team_await(team, rank, arrivals, goal, call);
+        err = dw_team_await(team, seat, arrivals, goal, call);
     } else if (!dw_reached(arrivals, goal)) {
-        if (dw_team_diverged(team, rank, call) && !dw_reached(arrivals, goal))
+        if (dw_team_diverged(team, seat, call) && !dw_reached(arrivals, goal))
             return dw_team_break(team, DW_MISMATCH);
         err = dw_team_look_around(team);
         return err ? err : -EAGAIN;
@@ -61,8 +63,10 @@ static int finish(struct dowel_team *team, struct dowel_request request, bool wa
         return dw_fail(-EINVAL, "this team never issued request %" PRIu64, request.id);
     if ((int32_t)(number - team->barriers_met) <= 0)
         return 0;
-    for (int rank = 0; !err && rank < team->size; rank++)
-        err = await_arrival(team, rank, request, waits);
+    if (team->levels)
+        err = dw_arrival_await(team, request, waits);
+    for (int seat = 0; !team->levels && !err && seat < team->nseats; seat++)
+        err = await_arrival(team, seat, request, waits);
     if (!err)
         team->barriers_met = number;
     return err;

@@ -18,6 +18,11 @@ int dw_reduce(struct dowel_team *team, const struct dw_reduction *how, const cha
               size_t len);
 int dw_broadcast(struct dowel_team *team, char *buf, size_t len, int root);
 
+/* The same among this node's ranks. Their roots are seats. */
+int dw_reduce_here(struct dowel_team *team, const struct dw_reduction *how, const char *in,
+                   char *out, size_t len);
+int dw_broadcast_here(struct dowel_team *team, char *buf, size_t len, int root);
+
 /* Each rank's bytes go to out at rank * stride. */
 int dw_allgather(struct dowel_team *team, const void *in, void *out, size_t len, size_t stride);
 

@@ -23,10 +23,15 @@ void dw_block_drop(struct dw_job *job, struct dw_block block, struct dw_block ke
     pthread_mutex_unlock(&job->lock);
 }
 
+static int node_rank_of(const struct dowel_team *team, int rank)
+{
+    return team->seats[team->members[rank].seat].node_rank;
+}
+
 void dw_block_unmap(const struct dowel_team *team, int rank, const char *address)
 {
     pthread_mutex_lock(&team->job->lock);
-    dw_arenas_unmap(&team->job->arenas, team->members[rank].node_rank, address);
+    dw_arenas_unmap(&team->job->arenas, node_rank_of(team, rank), address);
     pthread_mutex_unlock(&team->job->lock);
 }
 
@@ -44,6 +49,14 @@ static int take_block(struct dw_job *job, uint64_t len, struct dw_block old, str
     return err;
 }
 
+static bool on_this_machine(const struct dowel_team *team, ptrdiff_t rank)
+{
+    const struct dw_card *const cards = team->job->layout.cards;
+
+    return cards[team->members[rank].job_rank].where.machine ==
+           cards[team->job->boot.rank].where.machine;
+}
+
 /* Ranks under one limit draw on it together. */
 static int check_limit(const struct dowel_team *team, const struct dw_site *sites,
                        struct dw_limit limit)
@@ -52,7 +65,7 @@ static int check_limit(const struct dowel_team *team, const struct dw_site *site
     uint64_t asked = 0;
 
     for (const struct dw_site *site = sites; site < sites + team->size; site++) {
-        for (size_t i = 0; i < DW_ROOM_LIMITS; i++) {
+        for (size_t i = 0; on_this_machine(team, site - sites) && i < DW_ROOM_LIMITS; i++) {
             if (site->room.limits[i].id == limit.id) {
                 wanted += site->missing;
                 asked += site->asked;
@@ -95,8 +108,9 @@ static int map_and_back(const struct dowel_team *team, struct dw_site *sites)
 
     pthread_mutex_lock(&job->lock);
     for (int rank = 0; !err && rank < team->size; rank++)
-        if (sites[rank].block.len && sites[rank].group == sites[team->rank].group)
-            err = dw_arenas_map(&job->arenas, team->members[rank].node_rank, sites[rank].block,
+        if (team->members[rank].seat >= 0 && sites[rank].block.len &&
+            sites[rank].group == sites[team->rank].group)
+            err = dw_arenas_map(&job->arenas, node_rank_of(team, rank), sites[rank].block,
                                 &sites[rank].base);
     if (!err)
         err = dw_heap_back(&job->heap, sites[team->rank].block);
@@ -136,17 +150,21 @@ int dw_place(struct dowel_team *team, int err, struct dw_site wish, const struct
     err = dw_agree(team, err);
     if (!err && sites)
         err = build(team, &wish, !old, sites);
-    if (!err) {
+    if (err)
+        dw_unplace(team, wish.block, kept, sites);
+    else
         *placed = sites;
-        return 0;
-    }
+    return err;
+}
 
+void dw_unplace(struct dowel_team *team, struct dw_block block, struct dw_block kept,
+                struct dw_site *sites)
+{
     /* On a broken team the others may be using the block, so it must keep its contents. */
     if (!dw_team_broken(team))
-        dw_block_drop(team->job, wish.block, kept);
+        dw_block_drop(team->job, block, kept);
     for (int rank = 0; sites && rank < team->size; rank++)
         if (sites[rank].base)
             dw_block_unmap(team, rank, sites[rank].base);
     free(sites);
-    return err;
 }

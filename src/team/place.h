@@ -15,7 +15,7 @@ struct dw_site {
     uint64_t missing;
 
     struct dw_room room; /* Told only if some rank needs new pages. */
-    char *base;          /* In this process; NULL if it is empty, or another group's. */
+    char *base;          /* In this process; NULL if it is empty, or another group's or node's. */
 };
 
 /* Part of a collective call. err is this rank's result so far. wish gives the first four members,
@@ -23,6 +23,10 @@ struct dw_site {
  * there is no old, it is zeroed before any rank returns. The caller frees *placed. */
 int dw_place(struct dowel_team *team, int err, struct dw_site wish, const struct dw_block *old,
              struct dw_site **placed);
+
+/* Undo it, where all ranks do. block is this rank's. Frees sites, which may be NULL. */
+void dw_unplace(struct dowel_team *team, struct dw_block block, struct dw_block kept,
+                struct dw_site *sites);
 
 void dw_block_zero(struct dw_job *job, struct dw_block block, char *base);
 

@@ -3,20 +3,20 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "team/collective.h"
+#include "team/levels.h"
 
 static bool gets_result(const struct dowel_team *team, const struct dw_reduction *how)
 {
-    return how->root == DW_EVERY_RANK || how->root == team->rank;
+    return how->root == DW_EVERY_RANK || how->root == team->seat;
 }
 
 DW_INLINE int hear_all(const struct dowel_team *team, const struct dw_step *step)
 {
     int err = 0;
 
-    for (int rank = 0; !err && rank < team->size; rank++)
-        if (rank != team->rank)
-            err = dw_step_hear(team, step, rank);
+    for (int seat = 0; !err && seat < team->nseats; seat++)
+        if (seat != team->seat)
+            err = dw_step_hear(team, step, seat);
     return err;
 }
 
@@ -25,10 +25,10 @@ DW_INLINE void combine_all(const struct dowel_team *team, const struct dw_reduct
                            const struct dw_step *step, size_t len, size_t at, size_t n,
                            const char *own, char *out)
 {
-    const char *sum = team->rank == 0 ? own : dw_payload(team, step, 0, len) + at;
+    const char *sum = team->seat == 0 ? own : dw_payload(team, step, 0, len) + at;
 
-    for (int rank = 1; rank < team->size; rank++) {
-        how->combine(out, sum, rank == team->rank ? own : dw_payload(team, step, rank, len) + at,
+    for (int seat = 1; seat < team->nseats; seat++) {
+        how->combine(out, sum, seat == team->seat ? own : dw_payload(team, step, seat, len) + at,
                      n);
         sum = out;
     }
@@ -42,8 +42,8 @@ DW_INLINE int swap_words(struct dowel_team *team, uint64_t mine, uint64_t *their
     const uint32_t number = ++team->exchanges;
     const uint64_t goal = (uint64_t)number << 32;
     const uint64_t mark = goal | (uint32_t)team->history;
-    struct dw_note *const own = &team->members[0].desk->notes[team->rank][number % 2];
-    const struct dw_note *const other = &team->members[0].desk->notes[!team->rank][number % 2];
+    struct dw_note *const own = &team->seats[0].desk->notes[team->seat][number % 2];
+    const struct dw_note *const other = &team->seats[0].desk->notes[!team->seat][number % 2];
     int looks = team->job->node.crowded ? 1 : EAGER_LOOKS;
 
     own->word = mine;
@@ -54,7 +54,7 @@ DW_INLINE int swap_words(struct dowel_team *team, uint64_t mine, uint64_t *their
         dw_prefetch_owned(other);
     }
 
-    const int err = looks ? 0 : dw_team_await(team, !team->rank, &other->mark, goal, team->calls);
+    const int err = looks ? 0 : dw_team_await(team, !team->seat, &other->mark, goal, team->calls);
 
     if (dw_unlikely(err || atomic_load_explicit(&other->mark, memory_order_relaxed) != mark))
         return err ? err : dw_team_break(team, DW_MISMATCH);
@@ -68,9 +68,9 @@ DW_INLINE int reduce_in_pair(struct dowel_team *team, const struct dw_reduction 
 {
     uint64_t words[2] = {0};
 
-    dw_copy(team->kernels, &words[team->rank], in, len);
+    dw_copy(team->kernels, &words[team->seat], in, len);
 
-    const int err = swap_words(team, words[team->rank], &words[!team->rank]);
+    const int err = swap_words(team, words[team->seat], &words[!team->seat]);
 
     if (!err)
         how->combine(out, (const char *)&words[0], (const char *)&words[1], len);
@@ -88,14 +88,14 @@ DW_INLINE int reduce_flat(struct dowel_team *team, const struct dw_reduction *ho
     if (err)
         return err;
 
-    char *const payload = dw_payload(team, &step, team->rank, len);
+    char *const payload = dw_payload(team, &step, team->seat, len);
 
     dw_copy(team->kernels, payload, in, len);
     dw_step_post(team, &step);
     if (wanted)
         err = hear_all(team, &step);
     if (wanted && !err)
-        combine_all(team, how, &step, len, 0, len, in == out && team->rank > 1 ? payload : in, out);
+        combine_all(team, how, &step, len, 0, len, in == out && team->seat > 1 ? payload : in, out);
     dw_step_finish(team, &step, wanted && !err);
     return err;
 }
@@ -105,18 +105,18 @@ static int reduce_by_tree(struct dowel_team *team, const struct dw_reduction *ho
                           char *out, size_t len)
 {
     const bool wanted = gets_result(team, how);
-    const int first_child = team->rank * DW_FLAT_RANKS + 1;
+    const int first_child = team->seat * DW_FLAT_RANKS + 1;
     struct dw_step step;
     int err = dw_step_begin(team, &step);
 
     if (err)
         return err;
 
-    char *const sum = dw_payload(team, &step, team->rank, len);
+    char *const sum = dw_payload(team, &step, team->seat, len);
 
     dw_copy(team->kernels, sum, in, len);
-    for (int child = first_child; !err && child < first_child + DW_FLAT_RANKS && child < team->size;
-         child++) {
+    for (int child = first_child;
+         !err && child < first_child + DW_FLAT_RANKS && child < team->nseats; child++) {
         err = dw_step_hear(team, &step, child);
         if (!err)
             how->combine(sum, sum, dw_payload(team, &step, child, len), len);
@@ -132,9 +132,9 @@ static int reduce_by_tree(struct dowel_team *team, const struct dw_reduction *ho
 }
 
 /* Slices are whole cache lines, and so whole elements. */
-static size_t slice_start(const struct dowel_team *team, size_t len, int rank)
+static size_t slice_start(const struct dowel_team *team, size_t len, int seat)
 {
-    return dw_min(len, dw_round_up(len, DW_LINE) / DW_LINE * (size_t)rank / (size_t)team->size *
+    return dw_min(len, dw_round_up(len, DW_LINE) / DW_LINE * (size_t)seat / (size_t)team->nseats *
                            DW_LINE);
 }
 
@@ -143,14 +143,14 @@ static int gather_slices(struct dowel_team *team, const struct dw_step *step, ch
     int err = 0;
 
     /* Each rank begins at a different place, so they do not all pull on one cache. */
-    for (int turn = 0; !err && turn < team->size; turn++) {
-        const int rank = (team->rank + turn) % team->size;
-        const size_t at = slice_start(team, len, rank);
+    for (int turn = 0; !err && turn < team->nseats; turn++) {
+        const int seat = (team->seat + turn) % team->nseats;
+        const size_t at = slice_start(team, len, seat);
 
-        err = dw_step_hear(team, step, rank);
+        err = dw_step_hear(team, step, seat);
         if (!err)
-            dw_copy(team->kernels, out + at, dw_payload(team, step, rank, len) + at,
-                    slice_start(team, len, rank + 1) - at);
+            dw_copy(team->kernels, out + at, dw_payload(team, step, seat, len) + at,
+                    slice_start(team, len, seat + 1) - at);
     }
     return err;
 }
@@ -160,16 +160,16 @@ static int gather_slices(struct dowel_team *team, const struct dw_step *step, ch
 static int reduce_by_slices(struct dowel_team *team, const struct dw_reduction *how, const char *in,
                             char *out, size_t len)
 {
-    const size_t at = slice_start(team, len, team->rank);
-    const size_t end = slice_start(team, len, team->rank + 1);
+    const size_t at = slice_start(team, len, team->seat);
+    const size_t end = slice_start(team, len, team->seat + 1);
     struct dw_step terms;
     struct dw_step sums;
     int err = dw_step_begin(team, &terms);
 
     if (err)
         return err;
-    dw_copy(team->kernels, dw_payload(team, &terms, team->rank, len), in, at);
-    dw_copy(team->kernels, dw_payload(team, &terms, team->rank, len) + end, in + end, len - end);
+    dw_copy(team->kernels, dw_payload(team, &terms, team->seat, len), in, at);
+    dw_copy(team->kernels, dw_payload(team, &terms, team->seat, len) + end, in + end, len - end);
     dw_step_post(team, &terms);
     err = hear_all(team, &terms);
     if (!err)
@@ -178,7 +178,7 @@ static int reduce_by_slices(struct dowel_team *team, const struct dw_reduction *
         return err;
 
     combine_all(team, how, &terms, len, at, end - at, in + at,
-                dw_payload(team, &sums, team->rank, len) + at);
+                dw_payload(team, &sums, team->seat, len) + at);
     dw_step_finish(team, &terms, true);
     dw_step_post(team, &sums);
     if (gets_result(team, how))
@@ -190,7 +190,7 @@ static int reduce_by_slices(struct dowel_team *team, const struct dw_reduction *
 DW_INLINE int reduce_fragment(struct dowel_team *team, const struct dw_reduction *how,
                               const char *in, char *out, size_t len)
 {
-    const size_t size = (size_t)team->size;
+    const size_t size = (size_t)team->nseats;
 
     if (size == 2 && len <= 8 && how->root == DW_EVERY_RANK)
         return reduce_in_pair(team, how, in, out, len);
@@ -201,12 +201,12 @@ DW_INLINE int reduce_fragment(struct dowel_team *team, const struct dw_reduction
     return reduce_by_slices(team, how, in, out, len);
 }
 
-int dw_reduce(struct dowel_team *team, const struct dw_reduction *how, const char *in, char *out,
-              size_t len)
+int dw_reduce_here(struct dowel_team *team, const struct dw_reduction *how, const char *in,
+                   char *out, size_t len)
 {
     int err = 0;
 
-    if (team->size == 1) {
+    if (team->nseats == 1) {
         dw_copy(team->kernels, out, in, in == out ? 0 : len);
         return 0;
     }
@@ -214,6 +214,13 @@ int dw_reduce(struct dowel_team *team, const struct dw_reduction *how, const cha
         err = reduce_fragment(team, how, in + done, out ? out + done : NULL,
                               dw_min(len - done, DW_FRAGMENT));
     return err;
+}
+
+int dw_reduce(struct dowel_team *team, const struct dw_reduction *how, const char *in, char *out,
+              size_t len)
+{
+    return dw_unlikely(team->levels) ? dw_reduce_across(team, how, in, out, len)
+                                     : dw_reduce_here(team, how, in, out, len);
 }
 
 DW_COLD static int spread_failure(struct dowel_team *team, int err, int culprit)
@@ -247,8 +254,8 @@ DW_INLINE int agree(struct dowel_team *team, int err)
 {
     int32_t culprit = err ? team->rank : INT32_MAX;
     uint64_t theirs = INT32_MAX;
-    const int lost = team->size == 2 ? swap_words(team, (uint64_t)culprit, &theirs)
-                                     : find_lowest(team, &culprit);
+    const int lost = team->size == 2 && !team->levels ? swap_words(team, (uint64_t)culprit, &theirs)
+                                                      : find_lowest(team, &culprit);
 
     culprit = (int32_t)dw_min((uint64_t)culprit, theirs);
     if (dw_likely(lost || culprit == INT32_MAX))

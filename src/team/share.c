@@ -1,13 +1,13 @@
 /* Broadcast and allgather. */
 #include "base/error.h"
-#include "team/collective.h"
+#include "team/levels.h"
 
 /* The root runs ahead by up to all of its buffers, so its copying overlaps the others'. */
-int dw_broadcast(struct dowel_team *team, char *buf, size_t len, int root)
+int dw_broadcast_here(struct dowel_team *team, char *buf, size_t len, int root)
 {
     int err = 0;
 
-    for (size_t done = 0; !err && done < len && team->size > 1; done += DW_FRAGMENT) {
+    for (size_t done = 0; !err && done < len && team->nseats > 1; done += DW_FRAGMENT) {
         const size_t n = dw_min(len - done, DW_FRAGMENT);
         struct dw_step step;
 
@@ -17,15 +17,21 @@ int dw_broadcast(struct dowel_team *team, char *buf, size_t len, int root)
 
         char *const payload = dw_payload(team, &step, root, n);
 
-        if (team->rank == root) {
+        if (team->seat == root) {
             dw_copy(team->kernels, payload, buf + done, n);
             dw_step_post(team, &step);
         } else if (!(err = dw_step_hear(team, &step, root))) {
             dw_copy(team->kernels, buf + done, payload, n);
         }
-        dw_step_finish(team, &step, !err && team->size == 2 && team->rank != root);
+        dw_step_finish(team, &step, !err && team->nseats == 2 && team->seat != root);
     }
     return err;
+}
+
+int dw_broadcast(struct dowel_team *team, char *buf, size_t len, int root)
+{
+    return dw_unlikely(team->levels) ? dw_broadcast_across(team, buf, len, root)
+                                     : dw_broadcast_here(team, buf, len, root);
 }
 
 int dowel_broadcast(struct dowel_team *team, void *buf, size_t len, int root)
@@ -50,16 +56,16 @@ static int gather_fragment(struct dowel_team *team, const char *in, char *out, s
 
     if (err)
         return err;
-    dw_copy(team->kernels, dw_payload(team, &step, team->rank, len), in, len);
+    dw_copy(team->kernels, dw_payload(team, &step, team->seat, len), in, len);
     dw_step_post(team, &step);
     /* Each rank begins at a different place, so they do not all pull on one cache. */
-    for (int turn = 1; !err && turn < team->size; turn++) {
-        const int rank = (team->rank + turn) % team->size;
+    for (int turn = 1; !err && turn < team->nseats; turn++) {
+        const int seat = (team->seat + turn) % team->nseats;
 
-        err = dw_step_hear(team, &step, rank);
+        err = dw_step_hear(team, &step, seat);
         if (!err)
-            dw_copy(team->kernels, out + (size_t)rank * stride, dw_payload(team, &step, rank, len),
-                    len);
+            dw_copy(team->kernels, out + (size_t)team->seats[seat].rank * stride,
+                    dw_payload(team, &step, seat, len), len);
     }
     dw_step_finish(team, &step, !err);
     return err;
@@ -72,10 +78,10 @@ int dw_allgather(struct dowel_team *team, const void *in, void *out, size_t len,
 
     if (own != in)
         dw_copy(team->kernels, own, in, len);
-    for (size_t done = 0; !err && done < len && team->size > 1; done += DW_FRAGMENT)
+    for (size_t done = 0; !err && done < len && team->nseats > 1; done += DW_FRAGMENT)
         err = gather_fragment(team, (const char *)in + done, (char *)out + done,
                               dw_min(len - done, DW_FRAGMENT), stride);
-    return err;
+    return err || !team->levels ? err : dw_allgather_across(team, out, len, stride);
 }
 
 static int check_gather(const struct dowel_team *team, const void *in, const void *out, size_t len)

@@ -1,6 +1,7 @@
 #include "team/step.h"
 
 #include "base/error.h"
+#include "team/levels.h"
 
 static uint64_t last_step_of(uint32_t bank, uint64_t generation)
 {
@@ -23,8 +24,8 @@ int dw_bank_finished_by_all(void *ctx, uint32_t bank, uint64_t generation)
         team->laggard = 0;
     team->awaited = last;
     /* Usually a later collective has told as much already. */
-    for (; team->settled < last && team->laggard < team->size; team->laggard++)
-        if (!dw_reached(&team->members[team->laggard].desk->progress, last))
+    for (; team->settled < last && team->laggard < team->nseats; team->laggard++)
+        if (!dw_reached(&team->seats[team->laggard].desk->progress, last))
             return -EAGAIN;
     return 0;
 }
@@ -34,7 +35,7 @@ int dw_step_await_bank(struct dowel_team *team, struct dowel_buffer *buffer)
     int err;
 
     do
-        err = dw_team_await(team, team->laggard, &team->members[team->laggard].desk->progress,
+        err = dw_team_await(team, team->laggard, &team->seats[team->laggard].desk->progress,
                             team->awaited, team->calls);
     while (!err && dw_banks_take(team->banks, buffer, true) != 0);
     return err;
@@ -42,16 +43,13 @@ int dw_step_await_bank(struct dowel_team *team, struct dowel_buffer *buffer)
 
 int dw_team_failure(const struct dowel_team *team)
 {
-    const int32_t failure = team->members[0].desk->failure;
+    const int32_t failure = team->seats[0].desk->failure;
 
     if (failure == DW_MISMATCH)
         return dw_fail(-EPROTO,
                        "the ranks made different collective calls, or gave different sizes, "
                        "roots, types or objects; all must make the same ones in one order");
-    if (failure)
-        return dw_fail(-ECONNRESET, "rank %d has died, or left the job before the others",
-                       failure - 1);
-    return 0;
+    return failure ? dw_team_mourn(team, failure - 1) : 0;
 }
 
 /* A call with bad arguments counts too, or a rank that went on alone would pair its next call with
@@ -69,21 +67,32 @@ int dw_call_refuse(struct dowel_team *team, int refused)
     return refused;
 }
 
-static void set_failure(const struct dowel_team *team, int32_t failure)
+bool dw_team_fail_here(const struct dowel_team *team, int32_t failure)
 {
     int32_t none = 0;
 
-    if (atomic_compare_exchange_strong(&team->members[0].desk->failure, &none, failure))
-        for (int rank = 0; rank < team->size; rank++)
-            if (atomic_exchange(&team->members[rank].desk->sleepers, 0))
-                dw_futex_wake(&team->members[rank].desk->sleepers);
+    if (!atomic_compare_exchange_strong(&team->seats[0].desk->failure, &none, failure))
+        return false;
+    for (int seat = 0; seat < team->nseats; seat++)
+        if (atomic_exchange(&team->seats[seat].desk->sleepers, 0))
+            dw_futex_wake(&team->seats[seat].desk->sleepers);
+    return true;
+}
+
+static void set_failure(const struct dowel_team *team, int32_t failure)
+{
+    if (dw_team_fail_here(team, failure) && team->levels)
+        dw_levels_spread(team, failure);
 }
 
 int dw_team_break(const struct dowel_team *team, int32_t failure)
 {
     /* Survivors that learn of a death at different points go on to different calls. */
-    const int dead = failure == DW_MISMATCH ? dw_team_find_dead(team) : -1;
+    const int dead = failure < 0 ? dw_team_find_dead(team) : -1;
 
+    /* Word of that death has yet to come, so this rank leaves instead. */
+    if (failure == DW_SOMEBODY_DIED)
+        failure = team->rank + 1;
     set_failure(team, dead < 0 ? failure : dead + 1);
     return dw_team_failure(team);
 }
@@ -93,18 +102,28 @@ void dw_team_desert(const struct dowel_team *team)
     set_failure(team, team->rank + 1);
 }
 
-int dw_team_find_dead(const struct dowel_team *team)
+int dw_team_find_lost(const struct dowel_team *team)
 {
-    for (int rank = 0; rank < team->size; rank++)
-        if (!dw_node_alive(&team->job->node, team->members[rank].node_rank))
+    const struct dw_net *const net = team->job->net;
+
+    for (int rank = 0; team->levels && dw_net_any_dead(net) && rank < team->size; rank++)
+        if (!dw_net_alive(net, team->members[rank].job_rank))
             return rank;
     return -1;
+}
+
+int dw_team_find_dead(const struct dowel_team *team)
+{
+    for (int seat = 0; seat < team->nseats; seat++)
+        if (!dw_node_alive(&team->job->node, team->seats[seat].node_rank))
+            return team->seats[seat].rank;
+    return dw_team_find_lost(team);
 }
 
 /* One rank's roll call serves them all. Gives a failure for dw_team_break(), or 0. */
 static int32_t roll_call(const struct dowel_team *team)
 {
-    _Atomic uint64_t *const last_time = &team->members[0].desk->last_roll_call;
+    _Atomic uint64_t *const last_time = &team->seats[0].desk->last_roll_call;
     const uint64_t now = dw_now();
     uint64_t last = *last_time;
 
@@ -127,18 +146,22 @@ int dw_team_look_around(struct dowel_team *team)
 }
 
 /* A rank that is behind may still come, and if it is stuck it will notice by itself. */
-bool dw_team_diverged(const struct dowel_team *team, int rank, uint32_t call)
+bool dw_position_diverges(const struct dowel_team *team, uint64_t position, uint32_t call)
 {
-    const uint64_t theirs = team->members[rank].desk->position;
-    const int32_t lead = (int32_t)((uint32_t)(theirs >> 32) - call);
+    const int32_t lead = (int32_t)((uint32_t)(position >> 32) - call);
 
-    return lead > 0 || (lead == 0 && (call != team->calls || theirs != dw_position(team)));
+    return lead > 0 || (lead == 0 && (call != team->calls || position != dw_position(team)));
 }
 
-int dw_team_await(const struct dowel_team *team, int rank, const _Atomic uint64_t *word,
+bool dw_team_diverged(const struct dowel_team *team, int seat, uint32_t call)
+{
+    return dw_position_diverges(team, team->seats[seat].desk->position, call);
+}
+
+int dw_team_await(const struct dowel_team *team, int seat, const _Atomic uint64_t *word,
                   uint64_t goal, uint32_t call)
 {
-    _Atomic uint32_t *const sleepers = &team->members[rank].desk->sleepers;
+    _Atomic uint32_t *const sleepers = &team->seats[seat].desk->sleepers;
     struct dw_spin spin = {.crowded = team->job->node.crowded};
 
     do {
@@ -147,7 +170,7 @@ int dw_team_await(const struct dowel_team *team, int rank, const _Atomic uint64_
     } while (dw_spin(&spin));
 
     for (bool napped = false;; napped = true) {
-        const int32_t failure = dw_team_diverged(team, rank, call) ? DW_MISMATCH
+        const int32_t failure = dw_team_diverged(team, seat, call) ? DW_MISMATCH
                                 : napped                           ? roll_call(team)
                                                                    : 0;
 
@@ -161,7 +184,7 @@ int dw_team_await(const struct dowel_team *team, int rank, const _Atomic uint64_
             return 0;
         if (failure || broken)
             return dw_team_break(team, failure);
-        dw_futex_wait(sleepers, 1, DW_NAP);
+        dw_job_sleep(team->job, sleepers, 1);
         if (dw_reached(word, goal))
             return 0;
     }

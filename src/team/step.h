@@ -3,7 +3,7 @@
  * rank has finished its steps.
  *
  * Each post carries a hash of all the poster's calls, so data is accepted only from a rank that has
- * made the same ones. Steps do not care where a rank is, which leaves room for levels of them. */
+ * made the same ones. Steps stay inside a node, where each of a team's ranks has a seat. */
 #ifndef DW_TEAM_STEP_H
 #define DW_TEAM_STEP_H
 
@@ -46,7 +46,8 @@ struct dw_note {
     uint64_t word;
 };
 
-enum { DW_MISMATCH = -1 };
+/* Failures that name no rank. The second is only ever given to dw_team_break(). */
+enum { DW_MISMATCH = -1, DW_SOMEBODY_DIED = -2 };
 
 /* One rank's share of a team's memory. It starts zeroed. */
 struct dw_desk {
@@ -54,17 +55,19 @@ struct dw_desk {
     alignas(2 * DW_LINE) _Atomic uint64_t position;
     /* The same, for its non-blocking barriers. */
     alignas(2 * DW_LINE) _Atomic uint64_t arrivals;
+    /* In seat 0, on a team that spans nodes: the last of those that all ranks have started. */
+    _Atomic uint64_t met;
     /* The steps that it has finished, as of its last full bank. */
     alignas(2 * DW_LINE) _Atomic uint64_t progress;
     /* 1 while somebody may be asleep, waiting for a change in this desk. */
     alignas(2 * DW_LINE) _Atomic uint32_t sleepers;
-    /* Rank 0's serves the team: DW_MISMATCH, or a dead rank plus one. */
+    /* Seat 0's serves the node: DW_MISMATCH, or a dead rank plus one. */
     _Atomic int32_t failure;
     alignas(2 * DW_LINE) _Atomic uint64_t last_roll_call;
     /* The ranks that will never touch this desk again. */
     _Atomic uint32_t departures;
 
-    /* Rank 0's serves a team of two, by rank and by the exchange's parity (reduce.c). */
+    /* Seat 0's serves two seats, by seat and by the exchange's parity (reduce.c). */
     alignas(2 * DW_LINE) struct dw_note notes[2][2];
 
     struct dw_post posts[DW_BANKS * DW_BANK_BUFFERS];
@@ -88,34 +91,42 @@ int dw_team_failure(const struct dowel_team *team);
 /* Fail the team, unless it has failed already, and return its error. */
 DW_COLD int dw_team_break(const struct dowel_team *team, int32_t failure);
 
+/* Fail it on this node alone. False if it had failed here already. */
+bool dw_team_fail_here(const struct dowel_team *team, int32_t failure);
+
 /* Tell the others that this rank has left. Sets no message. */
 void dw_team_desert(const struct dowel_team *team);
 
-/* The first rank found dead, or -1. Asks the kernel about each. */
+/* The first rank found dead, or -1. Asks the kernel about each on this node. */
 int dw_team_find_dead(const struct dowel_team *team);
+
+/* The first rank that the network knows to be dead, or -1. */
+int dw_team_find_lost(const struct dowel_team *team);
 
 /* For calls that may not wait for every rank: look for dead ones now and then. */
 int dw_team_look_around(struct dowel_team *team);
 
 /* Whether a rank that has not done its part of call number `call` never will, because its calls
  * differ. */
-bool dw_team_diverged(const struct dowel_team *team, int rank, uint32_t call);
+bool dw_team_diverged(const struct dowel_team *team, int seat, uint32_t call);
+bool dw_position_diverges(const struct dowel_team *team, uint64_t position, uint32_t call);
 
-/* Wait until a word of rank's desk reaches goal, which that rank's call number `call` brings about.
+/* Wait until a word of a seat's desk reaches goal, which that rank's call number `call` brings
+ * about.
  */
-int dw_team_await(const struct dowel_team *team, int rank, const _Atomic uint64_t *word,
+int dw_team_await(const struct dowel_team *team, int seat, const _Atomic uint64_t *word,
                   uint64_t goal, uint32_t call);
 
 int dw_step_await_bank(struct dowel_team *team, struct dowel_buffer *buffer);
 
 DW_INLINE struct dw_desk *dw_own_desk(const struct dowel_team *team)
 {
-    return team->members[team->rank].desk;
+    return team->seats[team->seat].desk;
 }
 
 DW_INLINE bool dw_team_broken(const struct dowel_team *team)
 {
-    return atomic_load_explicit(&team->members[0].desk->failure, memory_order_acquire) != 0;
+    return atomic_load_explicit(&team->seats[0].desk->failure, memory_order_acquire) != 0;
 }
 
 DW_INLINE bool dw_reached(const _Atomic uint64_t *word, uint64_t goal)
@@ -187,33 +198,33 @@ DW_INLINE int dw_step_begin(struct dowel_team *team, struct dw_step *step)
 }
 
 DW_INLINE struct dw_post *dw_post_of(const struct dowel_team *team, const struct dw_step *step,
-                                     int rank)
+                                     int seat)
 {
-    return &team->members[rank].desk->posts[step->index];
+    return &team->seats[seat].desk->posts[step->index];
 }
 
-DW_INLINE char *dw_payload(const struct dowel_team *team, const struct dw_step *step, int rank,
+DW_INLINE char *dw_payload(const struct dowel_team *team, const struct dw_step *step, int seat,
                            size_t len)
 {
-    struct dw_post *const post = dw_post_of(team, step, rank);
+    struct dw_post *const post = dw_post_of(team, step, seat);
 
     return len <= sizeof(post->small) ? post->small : post->large;
 }
 
 DW_INLINE void dw_step_post(const struct dowel_team *team, const struct dw_step *step)
 {
-    struct dw_post *const post = dw_post_of(team, step, team->rank);
+    struct dw_post *const post = dw_post_of(team, step, team->seat);
 
     post->history = team->history;
     dw_announce(team, &post->step, step->number);
 }
 
-DW_INLINE int dw_step_hear(const struct dowel_team *team, const struct dw_step *step, int rank)
+DW_INLINE int dw_step_hear(const struct dowel_team *team, const struct dw_step *step, int seat)
 {
-    const struct dw_post *const post = dw_post_of(team, step, rank);
+    const struct dw_post *const post = dw_post_of(team, step, seat);
     const int err = dw_reached(&post->step, step->number)
                         ? 0
-                        : dw_team_await(team, rank, &post->step, step->number, team->calls);
+                        : dw_team_await(team, seat, &post->step, step->number, team->calls);
 
     return dw_unlikely(!err && post->history != team->history) ? dw_team_break(team, DW_MISMATCH)
                                                                : err;

@@ -130,11 +130,6 @@ PROCESS_TEST(a_stalled_rank_times_the_others_out, 2)
     raise_flag(0);
 }
 
-static void move_away(struct dw_card *cards)
-{
-    snprintf(cards[1].host, sizeof(cards[1].host), "elsewhere");
-}
-
 static void age(struct dw_card *cards)
 {
     cards[1].protocol++;
@@ -147,8 +142,6 @@ static void misorder(struct dw_card *cards)
 
 PROCESS_TEST(ranks_that_cannot_work_together_say_why, 2)
 {
-    after_gather = move_away;
-    FAILS(join(0), -ENOTSUP, "rank 1 on elsewhere");
     after_gather = age;
     FAILS(join(0), -EPROTO, "rank 1 speaks protocol");
     after_gather = misorder;
@@ -159,6 +152,9 @@ PROCESS_TEST(ranks_that_cannot_work_together_say_why, 2)
         setenv("DOWEL_SIMD", "mmx", 1);
     FAILS(join(0), -EINVAL, "DOWEL_SIMD is \"mmx\"");
     unsetenv("DOWEL_SIMD");
+    setenv("DOWEL_TRANSPORT", "pigeon", 1);
+    FAILS(join(0), -EINVAL, "DOWEL_TRANSPORT is \"pigeon\"");
+    unsetenv("DOWEL_TRANSPORT");
     setenv("DOWEL_LOG", "loud", 1);
     FAILS(join(0), -EINVAL, "DOWEL_LOG is \"loud\"");
 }
@@ -209,8 +205,6 @@ PROCESS_TEST(bad_options_are_refused, 1)
     FAILS(dowel_init(&opts, &world), -EPIPE, "allgather returned");
     result = 13;
     FAILS(dowel_init(&opts, &world), -EIO, "allgather returned 13");
-    opts.nranks = 5000;
-    FAILS(dowel_init(&opts, &world), -ENOTSUP, "5000 ranks");
 }
 
 PROCESS_TEST(a_broken_launcher_environment_is_not_taken_for_running_alone, 1)

@@ -6,6 +6,9 @@
 #include <sys/wait.h>
 #include <time.h>
 
+#include "boot/layout.h"
+#include "transport/fabric/provider.h"
+
 enum { MAX_RANKS = 80, TIME_LIMIT_S = 120, POLL_US = 200 };
 
 struct dowel_team *world;
@@ -16,8 +19,42 @@ static struct board {
     _Atomic bool somebody_died;
     _Atomic int64_t died_at_ms;
     _Atomic int arrivals;
-    char slots[MAX_RANKS][256];
+    _Alignas(8) char slots[MAX_RANKS][256];
 } * board;
+
+int ranks_per_node;
+
+__attribute__((constructor)) static void read_layout(void)
+{
+    const char *const text = getenv("DOWEL_TEST_RANKS_PER_NODE");
+
+    ranks_per_node = text ? atoi(text) : 0;
+}
+
+int node_of(int some_rank)
+{
+    if (ranks_per_node < 0)
+        return some_rank % -ranks_per_node;
+    return ranks_per_node ? some_rank / ranks_per_node : 0;
+}
+
+bool over_fabric(void)
+{
+    const char *const transport = getenv("DOWEL_TRANSPORT");
+
+    return ranks_per_node || (transport && strcmp(transport, "fabric") == 0);
+}
+
+/* Once for all jobs, since it takes a good part of a second. */
+static void load_libfabric(void)
+{
+    static bool loaded;
+    struct dw_fi_info *list;
+
+    if (!loaded && dw_providers_list(16, &list) == 0)
+        dw_fi.freeinfo(list);
+    loaded = true;
+}
 
 static int64_t now_ms(void)
 {
@@ -52,6 +89,11 @@ static int allgather(void *ctx, const void *mine, void *all, size_t len)
     (void)ctx;
     EXPECT(len <= sizeof(board->slots[0]));
     memcpy(board->slots[rank], mine, len);
+    if (ranks_per_node && len == sizeof(struct dw_card)) {
+        struct dw_card *const card = (void *)board->slots[rank];
+
+        snprintf(card->where.host, sizeof(card->where.host), "node%d", node_of(rank));
+    }
 
     const int err = meet();
 
@@ -118,6 +160,8 @@ void run_processes(int count, void (*body)(void))
         board = shared_alloc(sizeof(*board));
     memset(board, 0, sizeof(*board));
     nranks = count;
+    if (over_fabric() && !getenv("DOWEL_TEST_GUEST"))
+        load_libfabric();
     fflush(NULL);
     for (int i = 0; i < count; i++) {
         pids[i] = fork();

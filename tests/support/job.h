@@ -13,6 +13,15 @@
 /* In a rank. A body that finalizes by itself sets world to NULL. */
 extern struct dowel_team *world;
 
+/* Gives the ranks of later jobs the names of several hosts, so that they use libfabric on the
+ * loopback interface. A negative number deals them out over that many nodes instead. It starts as
+ * DOWEL_TEST_RANKS_PER_NODE. */
+extern int ranks_per_node;
+int node_of(int some_rank);
+
+/* That is set, or DOWEL_TRANSPORT is fabric. */
+bool over_fabric(void);
+
 /* Each rank joins, runs body and finalizes. */
 void run_job(int count, void (*body)(void));
 

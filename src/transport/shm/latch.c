@@ -56,8 +56,8 @@ int dw_latch_take_slowly(const struct dw_node *node, struct dw_latch *latch)
             continue;
         /* Look again after the probe: the rank may have dropped the latch before it left. */
         if (!dw_node_alive(node, (int)holder - 1) && atomic_load(&latch->holder) == holder)
-            return dw_fail(-ECONNRESET, "rank %u died while it was updating this memory",
-                           holder - 1);
+            return dw_fail(-ECONNRESET, "rank %d died while it was updating this memory",
+                           node->job_ranks[holder - 1]);
         atomic_store(&latch->wanted, BY_SLEEPER);
         if (dw_latch_held(latch))
             dw_futex_wait(&latch->wanted, BY_SLEEPER, sleep);

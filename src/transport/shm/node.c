@@ -139,32 +139,43 @@ static int attach(void *ctx)
     return dw_segment_reserve(node->fds[0], desk_offset(node->rank), DW_NODE_DESK_BYTES);
 }
 
-int dw_node_join(struct dw_node *node, struct dw_boot *boot, int err)
+/* Other nodes on this machine may have CPUs of their own, or share these. */
+static bool is_crowded(const struct dw_node *node, const struct dw_layout *layout)
 {
-    if (boot->size > DW_NODE_MAX_RANKS)
-        return dw_fail(-ENOTSUP, "the job has %d ranks, and one machine takes at most %d",
-                       boot->size, DW_NODE_MAX_RANKS);
+    return node->size > count_cpus(node->control) ||
+           (layout->spans && layout->machine_ranks > sysconf(_SC_NPROCESSORS_ONLN));
+}
 
-    if (!err)
-        err = dw_fork_watch();
+int dw_node_join(struct dw_node *node, const struct dw_layout *layout, int listener,
+                 uint64_t deadline)
+{
+    const int size = layout->nneighbours;
+
+    if (size > DW_NODE_MAX_RANKS)
+        return dw_fail(-ENOTSUP, "this node has %d ranks, and one takes at most %d", size,
+                       DW_NODE_MAX_RANKS);
+
+    int err = dw_fork_watch();
 
     *node = (struct dw_node){
-        .rank = boot->rank,
-        .size = boot->size,
+        .rank = layout->place,
+        .size = size,
+        .job_ranks = layout->neighbours,
         .fork_depth = dw_fork_depth,
-        .nfds = 1 + dw_min((uint64_t)boot->size, DW_NODE_MAX_SEGMENTS),
+        .nfds = 1 + dw_min((uint64_t)size, DW_NODE_MAX_SEGMENTS),
     };
     for (size_t i = 0; i < node->nfds; i++)
         node->fds[i] = -1;
     if (!err && node->rank == 0)
         err = create_segments(node);
-
-    err = dw_rendezvous(boot, err, node->fds, node->nfds, attach, node);
+    if (!err)
+        err = dw_rendezvous(
+            &(struct dw_meeting){layout, deadline, listener, node->fds, node->nfds, attach, node});
     if (err) {
         dw_node_leave(node);
         return err;
     }
-    node->crowded = node->size > count_cpus(node->control);
+    node->crowded = is_crowded(node, layout);
     return 0;
 }
 
@@ -193,6 +204,6 @@ int dw_node_check_process(const struct dw_node *node)
 {
     if (dw_unlikely(node->fork_depth != dw_fork_depth))
         return dw_fail(-EPERM, "this process is a forked child of rank %d, and is not in the job",
-                       node->rank);
+                       node->job_ranks[node->rank]);
     return 0;
 }

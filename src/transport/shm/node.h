@@ -7,13 +7,12 @@
 #include <stdbool.h>
 
 #include "base/compiler.h"
-#include "boot/boot.h"
+#include "boot/layout.h"
 
 enum {
     DW_NODE_MAX_RANKS = 4096,
     /* Ranks beyond this many share segments, which bounds the descriptors of each. */
     DW_NODE_MAX_SEGMENTS = 64,
-
 };
 
 /* Each rank's share of the control segment, for cells (cells.h). Pages come on first use. */
@@ -32,8 +31,9 @@ struct dw_control {
 };
 
 struct dw_node {
-    int rank;
+    int rank; /* Among the node's. */
     int size;
+    const int32_t *job_ranks;
     bool crowded; /* There are more ranks than CPUs. */
     uint32_t fork_depth;
 
@@ -45,8 +45,9 @@ struct dw_node {
     char *cells;
 };
 
-/* Collective. err is this rank's result so far; if it is not 0, all ranks fail. */
-int dw_node_join(struct dw_node *node, struct dw_boot *boot, int err);
+/* Collective on the node. Close the listener afterwards: after a failure, that tells the others. */
+int dw_node_join(struct dw_node *node, const struct dw_layout *layout, int listener,
+                 uint64_t deadline);
 
 /* From here on the others see this rank as dead. */
 void dw_node_leave(struct dw_node *node);
