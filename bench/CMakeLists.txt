@@ -11,6 +11,7 @@ endfunction()
 
 dowel_bench(bench_distance distance.c)
 dowel_bench(bench_crowd crowd.c)
+dowel_bench(bench_footprint footprint.c)
 dowel_bench(bench_job job.c)
 dowel_bench(bench_pool pool.c)
 
@@ -39,4 +40,5 @@ endfunction()
 
 dowel_peer_benches(rma "${DOWEL_BENCH_MPIS}")
 dowel_peer_benches(collectives "${DOWEL_BENCH_MPIS}")
+dowel_peer_benches(network "${DOWEL_BENCH_MPIS}")
 dowel_peer_benches(cache "${DOWEL_BENCH_UCXS}" dowel::hooks)

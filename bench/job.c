@@ -17,36 +17,6 @@
 
 enum { MANY = 10000, IDLE_SECONDS = 2, CREATES = 1000 };
 
-/* With shared pages divided among the processes that map them, and page tables added. */
-static double resident_mib(void)
-{
-    static const char *const sources[][2] = {{"/proc/self/smaps_rollup", "Pss:"},
-                                             {"/proc/self/status", "VmPTE:"}};
-    double kib = 0;
-    char line[256];
-
-    for (size_t i = 0; i < 2; i++) {
-        FILE *const file = fopen(sources[i][0], "re");
-        const size_t len = strlen(sources[i][1]);
-
-        if (!file)
-            exit(1);
-        while (fgets(line, sizeof(line), file))
-            if (strncmp(line, sources[i][1], len) == 0)
-                kib += strtod(line + len, NULL);
-        fclose(file);
-    }
-    return kib / 1024;
-}
-
-static double cpu_ns(void)
-{
-    struct timespec used;
-
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-    return 1e9 * (double)used.tv_sec + (double)used.tv_nsec;
-}
-
 static void create_and_destroy(struct dowel_team *world, size_t size)
 {
     struct dowel_gmem *gmem;

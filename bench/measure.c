@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #define ROUND_NS 2e6
@@ -17,6 +18,35 @@ double now_ns(void)
 
     clock_gettime(CLOCK_MONOTONIC, &now);
     return 1e9 * (double)now.tv_sec + (double)now.tv_nsec;
+}
+
+double resident_mib(void)
+{
+    static const char *const sources[][2] = {{"/proc/self/smaps_rollup", "Pss:"},
+                                             {"/proc/self/status", "VmPTE:"}};
+    double kib = 0;
+    char line[256];
+
+    for (size_t i = 0; i < 2; i++) {
+        FILE *const file = fopen(sources[i][0], "re");
+        const size_t len = strlen(sources[i][1]);
+
+        if (!file)
+            exit(1);
+        while (fgets(line, sizeof(line), file))
+            if (strncmp(line, sources[i][1], len) == 0)
+                kib += strtod(line + len, NULL);
+        fclose(file);
+    }
+    return kib / 1024;
+}
+
+double cpu_ns(void)
+{
+    struct timespec used;
+
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return 1e9 * (double)used.tv_sec + (double)used.tv_nsec;
 }
 
 static int by_value(const void *a, const void *b)
@@ -68,9 +98,16 @@ void compare(const struct row *row, const struct contender *contenders, size_t c
         for (size_t i = 0; i < count; i++)
             ratios[i][round] = times[i][round] / times[0][round];
     }
-    for (size_t i = 1; i < count && !row->silent; i++)
-        printf("ratio\t%s\t%g\t%s\t%.1f\t%.1f\t%.3f\n", row->name, row->target, contenders[i].name,
-               median(times[0], ROUNDS), median(times[i], ROUNDS), median(ratios[i], ROUNDS));
+    for (size_t i = 1; i < count; i++)
+        print_ratio(row, contenders[i].name, median(times[0], ROUNDS), median(times[i], ROUNDS),
+                    median(ratios[i], ROUNDS));
+}
+
+void print_ratio(const struct row *row, const char *peer, double ours, double theirs, double ratio)
+{
+    if (!row->silent)
+        printf("ratio\t%s\t%g\t%s\t%.1f\t%.1f\t%.3f\n", row->name, row->target, peer, ours, theirs,
+               ratio);
     fflush(stdout);
 }
 

@@ -33,6 +33,15 @@ double median(double *values, size_t count);
  * median times and the median of the rounds' ratios. */
 void compare(const struct row *row, const struct contender *contenders, size_t count);
 
+/* Times are in nanoseconds. */
+void print_ratio(const struct row *row, const char *peer, double ours, double theirs, double ratio);
+
+/* This process's proportional set size, plus its page tables. */
+double resident_mib(void);
+
+/* The CPU time of all its threads. */
+double cpu_ns(void);
+
 /* As a contender's run, but on this thread and on a second one at once. ctx is a struct pair. The
  * second thread spins between runs, on the second CPU. */
 struct pair {

@@ -20,16 +20,21 @@ static inline double mpi_largest(double value)
     return value;
 }
 
-static inline struct dowel_team *start_both(void)
+static inline struct dowel_team *join_beside_mpi(void)
 {
     struct dowel_init_opts opts = {.size = sizeof(opts), .allgather = gather_by_mpi};
     struct dowel_team *world;
 
-    MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &opts.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &opts.nranks);
     must(dowel_init(&opts, &world));
     return world;
+}
+
+static inline struct dowel_team *start_both(void)
+{
+    MPI_Init(NULL, NULL);
+    return join_beside_mpi();
 }
 
 #endif

@@ -18,7 +18,7 @@ enum dw_gmem_verb {
     /* A struct dw_lock_order. */
     DW_LOOK,       /* The status is an enum dw_sight. A grant may bring the part's share. */
     DW_COMMIT,     /* Accept a tentative grant... */
-    DW_STAND_BACK, /* ...or hand it on. */
+    DW_STAND_BACK, /* ...or take none for now. */
     DW_LEAVE,      /* Write back the share that follows, if any. */
     DW_RELEASE,    /* Likewise, and then unlock. */
 };

@@ -501,9 +501,11 @@ int dw_range_change(const struct dw_claim *claim, enum dw_entry_state state)
     int err = enter(&visit);
     struct dw_entry *const entry = err ? NULL : entry_of_claim(&visit, table);
 
-    if (entry && entry->hi == claim->hi && entry->state >= DW_OFFERED) {
+    if (entry && entry->hi == claim->hi && (entry->state >= DW_OFFERED || state == DW_IDLE)) {
+        const bool offered = entry->state >= DW_OFFERED;
+
         dw_entry_set(entry, state);
-        if (state == DW_IDLE)
+        if (offered && state == DW_IDLE)
             offer(&visit, table, entry->lo, entry->hi);
     } else if (!err) {
         err = dw_fail(-ECONNRESET, "this rank was taken for dead, and lost its lock");

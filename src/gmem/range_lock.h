@@ -95,7 +95,7 @@ enum dw_sight { DW_GRANTED, DW_BEHIND_LEAVING, DW_BEHIND_TENTATIVE, DW_BEHIND_FI
  * tentative if the claim reaches beyond the part. */
 int dw_range_look(const struct dw_claim *claim, bool first_look);
 
-/* Accept a grant (DW_HELD), hand it on (DW_IDLE), or begin to leave. */
+/* Accept a grant (DW_HELD), take none for now (DW_IDLE), or begin to leave. */
 int dw_range_change(const struct dw_claim *claim, enum dw_entry_state state);
 
 /* -EDEADLK, with its message. */

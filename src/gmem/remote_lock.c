@@ -13,7 +13,15 @@
 /* A claim that keeps some grants looks again soon, in case what it waits for has come to stay. */
 #define FIRST_RECHECK (200 * DW_US)
 
-enum { FEW_PARTS = 8, NOT_IN_LINE = -1 };
+enum { FEW_PARTS = 8 };
+
+/* Beside an enum dw_sight or an error, what a claimant may know of a part. */
+enum {
+    NOT_IN_LINE = -1,
+    ASIDE =
+        DW_BEHIND_FIRM + 1, /* It has its place there, but takes no offers, and does not look. */
+    UNKNOWN,
+};
 
 /* The claim as one part sees it, from a thread that has the network's lock. */
 static struct dw_claim share_of(const struct dw_claim *claim, const struct dw_part *part)
@@ -134,29 +142,44 @@ static int look(const struct dw_claim *claim, char *data, int *sights)
     int err = 0;
 
     begin_inside(claim, &batch);
-    FOR_EACH_PART(part, claim)
-    if (!err)
-        err = look_at(claim, part, &batch, data, &sights[part - claim->first]);
+    FOR_EACH_PART (part, claim)
+        if (!err && sights[part - claim->first] != DW_GRANTED &&
+            sights[part - claim->first] != ASIDE)
+            err = look_at(claim, part, &batch, data, &sights[part - claim->first]);
     return land(&batch, err);
 }
 
-/* The part from which on grants must be handed back; or NULL if all parts have granted. Holding on
- * below another tentative claim lets one of the two win. */
-static const struct dw_part *judge(const struct dw_claim *claim, const int *sights)
+/* Stand aside on the parts that this claim must not keep from others. Behind a firm claim, that is
+ * all the rest. Behind a tentative one it is the higher parts, so that one of the two wins. */
+static int stand_aside(const struct dw_claim *claim, int *sights)
 {
-    const struct dw_part *from = NULL;
+    const struct dw_part *contested = claim->last;
+    bool firm = false;
+    int err = 0;
 
-    FOR_EACH_PART(part, claim)
-    {
-        const int sight = sights[part - claim->first];
-        const struct dw_part *const limit = sight == DW_BEHIND_LEAVING     ? claim->last + 1
-                                            : sight == DW_BEHIND_TENTATIVE ? part
-                                                                           : claim->first;
-
-        if (sight != DW_GRANTED && (!from || limit < from))
-            from = limit;
+    FOR_EACH_PART (part, claim) {
+        firm |= sights[part - claim->first] == DW_BEHIND_FIRM;
+        if (sights[part - claim->first] == DW_BEHIND_TENTATIVE && part < contested)
+            contested = part;
     }
-    return from;
+    FOR_EACH_PART (part, claim) {
+        int *const sight = &sights[part - claim->first];
+
+        if (!err && *sight != ASIDE && (firm ? *sight != DW_BEHIND_FIRM : part > contested)) {
+            err = order(claim, part, NULL, DW_STAND_BACK, NULL);
+            *sight = ASIDE;
+        }
+    }
+    return err;
+}
+
+static unsigned sights_among(const struct dw_claim *claim, const int *sights)
+{
+    unsigned set = 0;
+
+    FOR_EACH_PART (part, claim)
+        set |= 1U << sights[part - claim->first];
+    return set;
 }
 
 struct vigil {
@@ -179,23 +202,25 @@ static int wait_in_line(const struct dw_claim *claim, char *data, int *sights)
     for (bool first = true, eager = true;; first = false) {
         struct vigil vigil = {net, dw_net_pokes(net)};
         int err = look(claim, data, sights);
-        const struct dw_part *const from = err ? NULL : judge(claim, sights);
-        bool keeps = false;
 
-        if (!from)
-            return err;
-        FOR_EACH_PART(part, claim)
-        {
-            if (!err && sights[part - claim->first] == DW_GRANTED && part >= from)
-                err = order(claim, part, NULL, DW_STAND_BACK, NULL);
-            keeps |= sights[part - claim->first] == DW_GRANTED && part < from;
-        }
-        if (err)
+        if (!err)
+            err = stand_aside(claim, sights);
+
+        const unsigned seen = err ? 0 : sights_among(claim, sights);
+        const bool keeps = seen & 1U << DW_GRANTED;
+
+        if (err || seen == 1U << DW_GRANTED)
             return err;
         if (first)
             dw_count(dw_tally_of(claim->gmem), DW_LOCK_WAITS);
-        eager = dw_net_wait(net, poked, &vigil, keeps ? recheck : DW_NAP, eager);
-        recheck = keeps ? dw_min(2 * recheck, DW_NAP) : FIRST_RECHECK;
+        if (seen & ~(1U << DW_GRANTED | 1U << ASIDE)) {
+            eager = dw_net_wait(net, poked, &vigil, keeps ? recheck : DW_NAP, eager);
+            recheck = keeps ? dw_min(2 * recheck, DW_NAP) : FIRST_RECHECK;
+            continue;
+        }
+        FOR_EACH_PART (part, claim)
+            if (sights[part - claim->first] == ASIDE)
+                sights[part - claim->first] = UNKNOWN;
     }
 }
 
@@ -206,8 +231,7 @@ static int move_the_rest(const struct dw_claim *claim, enum dw_direction directi
     int err = 0;
 
     begin_inside(claim, &batch);
-    FOR_EACH_PART(part, claim)
-    {
+    FOR_EACH_PART (part, claim) {
         const struct dw_range range = dw_claim_range(claim, part);
         char *const buf = data + (range.lo - claim->lo);
 
@@ -225,9 +249,9 @@ static int accept_grants(const struct dw_claim *claim, char *data)
 {
     int err = 0;
 
-    FOR_EACH_PART(part, claim)
-    if (!err && claim->first != claim->last)
-        err = order(claim, part, NULL, DW_COMMIT, NULL);
+    FOR_EACH_PART (part, claim)
+        if (!err && claim->first != claim->last)
+            err = order(claim, part, NULL, DW_COMMIT, NULL);
     if (!err && claim->is_view)
         err = dw_guard_drain(claim);
     return err || !data ? err : move_the_rest(claim, DW_GET, data);
@@ -238,9 +262,9 @@ static void withdraw(const struct dw_claim *claim, const int *sights)
     char discarded[DW_MESSAGE_MAX] = "";
     char *const own_error = dw_error_swap(discarded);
 
-    FOR_EACH_PART(part, claim)
-    if (sights[part - claim->first] >= 0)
-        order(claim, part, NULL, DW_RELEASE, NULL);
+    FOR_EACH_PART (part, claim)
+        if (sights[part - claim->first] >= 0)
+            order(claim, part, NULL, DW_RELEASE, NULL);
     dw_error_swap(own_error);
 }
 
@@ -275,8 +299,7 @@ static int leave(const struct dw_claim *claim, const char *data)
     int err = 0;
 
     begin_inside(claim, &batch);
-    FOR_EACH_PART(part, claim)
-    {
+    FOR_EACH_PART (part, claim) {
         const int failed = order(claim, part, &batch, DW_LEAVE, data);
 
         err = failed ? failed : err;
@@ -301,8 +324,7 @@ int dw_remote_release(const struct dw_claim *claim, char *data)
 
         err = failed ? failed : err;
     }
-    FOR_EACH_PART(part, claim)
-    {
+    FOR_EACH_PART (part, claim) {
         const int failed = order(claim, part, NULL, DW_RELEASE, single ? data : NULL);
 
         err = failed ? failed : err;

@@ -61,7 +61,7 @@ int dw_team_mourn(const struct dowel_team *team, int rank)
     if (team->members[rank].seat >= 0)
         return dw_fail(-ECONNRESET, "rank %d has died, or left the job before the others", rank);
     dw_net_obituary(team->job->net, team->members[rank].job_rank, text, sizeof(text));
-    return dw_fail(-ECONNRESET, "%s", text);
+    return dw_fail(-ECONNRESET, "rank %d %s", rank, text);
 }
 
 void dw_job_sleep(const struct dw_job *job, _Atomic uint32_t *word, uint32_t expected)

@@ -60,7 +60,7 @@ JOB_TEST(offsets_can_count_from_a_rank, 5)
 
     bytes[0] = (unsigned char)rank;
     OK(dowel_put_at(gmem, 4, 10 + rank, bytes, 1, &request));
-    OK(dowel_test(gmem, request));
+    EVENTUALLY(dowel_test(gmem, request) == 0);
     OK(dowel_sync(gmem));
     OK(dowel_get(gmem, 32, bytes, 5));
     EXPECT(memcmp(bytes, "\0\1\2\3\4", 5) == 0);

@@ -143,7 +143,9 @@ JOB_TEST(a_rank_that_leaves_a_broken_job_leaves_its_parts_whole, 3)
         die();
     if (rank == 1) {
         await_flag(0);
-        EXPECT_EQ(read_word(gmem, 8 * MIB), -1);
+        /* On another node they go with their process. */
+        if (!over_fabric())
+            EXPECT_EQ(read_word(gmem, 8 * MIB), -1);
         EXPECT_EQ(dowel_barrier(pair), -ECONNRESET);
     }
     finalize_bereaved();

@@ -36,7 +36,7 @@ const char *dw_net_provider(const struct dw_net *net);
 bool dw_net_alive(const struct dw_net *net, int rank);
 bool dw_net_any_dead(const struct dw_net *net);
 
-/* A sentence on a rank that is dead. */
+/* A sentence on a rank that is dead, but for its subject. */
 void dw_net_obituary(const struct dw_net *net, int rank, char *text, size_t len);
 
 /* Have a rank, which may be this one, look again at the locks that it waits for. Never waits.

@@ -1,6 +1,7 @@
 /* Who drives the network. A thread that is inside does, and meanwhile traffic does not wake the
  * helper, which would only take a core from somebody. When the last such thread leaves or falls
- * asleep, the helper takes over. */
+ * asleep, the helper takes over. That takes several system calls, so a program that makes call upon
+ * call keeps the network in between, and the helper only looks now and then whether it has stopped. */
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
@@ -18,6 +19,11 @@ enum { SETTLE_TRIES = 4 };
 #define LONGEST_LOOK (2 * DW_MS)
 /* Traffic that comes this close together is likely to go on. */
 #define STREAK (2 * DW_MS)
+
+/* A burst is this many calls, each this soon after the last. */
+enum { BURST_CALLS = 16 };
+#define BURST_GAP (5 * DW_US)
+#define BURST_LOOK (300 * DW_US)
 
 struct sleeper {
     struct dw_link link;
@@ -147,11 +153,20 @@ void dw_net_enter(struct dw_net *net)
 {
     lock(net);
     start_driving(net);
+    net->burst = dw_now() - net->last_left < BURST_GAP ? net->burst + 1 : 0;
 }
 
 void dw_net_leave(struct dw_net *net)
 {
-    stop_driving(net);
+    if (net->burst < BURST_CALLS) {
+        stop_driving(net);
+    } else {
+        net->drivers--;
+        if (!atomic_exchange(&net->watching, true))
+            dw_net_kick(net);
+    }
+    net->last_left = dw_now();
+    atomic_store_explicit(&net->calls, net->calls + 1, memory_order_relaxed);
     wake_sleepers(net);
     pthread_mutex_unlock(&net->lock);
 }
@@ -228,6 +243,7 @@ static void sleep_once(struct dw_net *net, dw_ready_fn *ready, void *ctx, uint64
 
     dw_list_append(&net->sleepers, &sleeper.link);
     net->lent_cores++;
+    net->burst = 0;
     stop_driving(net);
     wake_sleepers(net);
     pthread_mutex_unlock(&net->lock);
@@ -291,20 +307,35 @@ static void serve_streak(struct dw_net *net, uint64_t deadline)
     }
 }
 
+/* Without the lock, which would stall the thread that it watches. */
+static void watch_burst(const struct dw_net *net, struct pollfd *set, uint64_t deadline)
+{
+    uint32_t calls;
+
+    do
+        calls = net->calls;
+    while (dw_poll(set, 1, dw_min(deadline, dw_now() + BURST_LOOK)) == -ETIMEDOUT &&
+           (calls != net->calls || net->drivers) && dw_now() < deadline);
+}
+
 /* Tells whether traffic ended the sleep. */
 static bool doze(struct dw_net *net, uint64_t ns)
 {
     struct pollfd set = {.fd = net->epoll, .events = POLLIN};
     struct epoll_event events[3];
+    const bool watched = net->watching;
     bool traffic = false;
     bool other = false;
     eventfd_t kicks;
 
     pthread_mutex_unlock(&net->lock);
-    if (ns && ns < DW_MS)
+    if (watched)
+        watch_burst(net, &set, dw_now() + ns);
+    else if (ns && ns < DW_MS)
         dw_poll(&set, 1, dw_now() + ns);
 
-    const int count = epoll_wait(net->epoll, events, DW_COUNT(events), (int)(ns / DW_MS));
+    const int count =
+        epoll_wait(net->epoll, events, DW_COUNT(events), watched ? 0 : (int)(ns / DW_MS));
 
     for (int i = 0; i < count; i++)
         *(events[i].data.u32 ? &traffic : &other) = true;
@@ -343,7 +374,9 @@ void *dw_net_help(void *ctx)
 
         const bool calm = net->drivers || settle(net);
 
-        arm(net, !net->drivers);
+        net->watching = net->burst >= BURST_CALLS &&
+                        (net->drivers || dw_now() - net->last_left < BURST_LOOK / 2);
+        arm(net, !net->drivers && !net->watching);
         net->hurried = needs_looks(net);
         look = active || !net->hurried ? SHORTEST_LOOK : dw_min(2 * look, LONGEST_LOOK);
         traffic = doze(net, !calm ? 0 : net->hurried ? look : next_tick - now + DW_MS);

@@ -116,9 +116,9 @@ void dw_op_end(struct dw_net *net, struct dw_op *op, int status, const char *bod
 
 void dw_op_fail(struct dw_net *net, struct dw_op *op)
 {
-    char why[DW_MESSAGE_MAX];
+    char why[DW_MESSAGE_MAX] = "the owner ";
 
-    dw_net_obituary(net, op->rank, why, sizeof(why));
+    dw_net_obituary(net, op->rank, why + strlen(why), sizeof(why) - strlen(why));
     dw_op_end(net, op, -ECONNRESET, why, strlen(why));
 }
 

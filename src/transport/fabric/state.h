@@ -116,7 +116,12 @@ struct dw_net {
     struct dw_link exposures;
     char why[DW_MESSAGE_MAX]; /* Stands in for the serving thread's last error. */
 
-    uint32_t drivers; /* Threads that are inside, and awake. */
+    /* The helper also reads these three without it. */
+    _Atomic uint32_t drivers; /* Threads that are inside, and awake. */
+    _Atomic uint32_t calls;
+    _Atomic bool watching; /* It takes over soon after a burst of calls ends. */
+    uint32_t burst;
+    uint64_t last_left;
     struct dw_link sleepers;
     bool armed;   /* Traffic wakes the helper. */
     bool hurried; /* The helper will soon look again, whatever happens. */

@@ -30,9 +30,8 @@ void dw_net_obituary(const struct dw_net *net, int rank, char *text, size_t len)
                             "to take a buffer back from a lost rank",
     };
 
-    snprintf(text, len, "the job's rank %d %s (it ran on %s, over %s)", rank,
-             causes[net->peers[rank].fate], dw_layout_host(net->layout, rank),
-             dw_net_provider(net));
+    snprintf(text, len, "%s (the job's rank %d, on %s, over %s)", causes[net->peers[rank].fate],
+             rank, dw_layout_host(net->layout, rank), dw_net_provider(net));
 }
 
 static void mark(struct dw_net *net, int rank, enum dw_fate fate)
