@@ -16,7 +16,6 @@ struct circle {
     struct dowel_team *team;
     dw_combine_fn *combine;
     char *sum;
-    char *theirs;
     int size;
     int extra;
     int place;
@@ -32,16 +31,9 @@ static int node_at(const struct circle *circle, int place)
     return place < circle->extra ? 2 * place : place + circle->extra;
 }
 
-/* Lower nodes' terms go first, so that both sides get the same bits. */
 static int absorb(const struct circle *circle, int node, struct stretch part)
 {
-    char *const own = circle->sum + part.at;
-    const bool lower = circle->team->levels->node < node;
-    const int err = dw_post_receive(circle->team, node, circle->theirs, part.len);
-
-    if (!err)
-        circle->combine(own, lower ? own : circle->theirs, lower ? circle->theirs : own, part.len);
-    return err;
+    return dw_post_absorb(circle->team, node, circle->combine, circle->sum + part.at, part.len);
 }
 
 static int exchange_whole(const struct circle *circle, size_t len)
@@ -98,13 +90,9 @@ static int reduce_between_leaders(struct dowel_team *team, dw_combine_fn *combin
     const int size = (int)dw_floor_pow2((uint64_t)levels->nnodes);
     const int extra = levels->nnodes - size;
     const bool paired = node < 2 * extra;
-    const struct circle circle = {team,
-                                  combine,
-                                  sum,
-                                  levels->scratch + DW_PASS,
-                                  size,
-                                  extra,
-                                  paired ? node / 2 : node - extra};
+    const struct circle circle = {team, combine, sum,
+
+                                  size, extra,   paired ? node / 2 : node - extra};
     int err = 0;
 
     dw_net_enter(levels->net);

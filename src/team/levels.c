@@ -121,7 +121,7 @@ int dw_levels_create(struct dowel_team *team)
         levels->order = calloc((size_t)team->size, sizeof(*levels->order));
         levels->starts = calloc((size_t)levels->nnodes + 1, sizeof(*levels->starts));
         levels->mailboxes = calloc((size_t)levels->nnodes + 1, sizeof(*levels->mailboxes));
-        levels->scratch = aligned_alloc(DW_LINE, 2 * DW_PASS);
+        levels->scratch = aligned_alloc(DW_LINE, DW_PASS);
     }
     free(by_leader);
     if (!levels || !levels->order || !levels->starts || !levels->mailboxes || !levels->scratch)

@@ -39,7 +39,7 @@ struct dw_levels {
     int node;
     int32_t *order;      /* The ranks, node by node. */
     int32_t *starts;     /* Of each node in the order, and then its end. */
-    char *scratch;       /* Two passes long. */
+    char *scratch;       /* A pass long. */
     uint64_t last_round; /* When a wait for a non-blocking barrier last probed. */
 
     /* The network's lock guards the rest. */
@@ -92,6 +92,10 @@ void dw_post_discard(struct dw_levels *levels);
 /* From one leader to another, which receives the same length. At most a pass. */
 int dw_post_send(struct dowel_team *team, int node, const char *bytes, size_t len);
 int dw_post_receive(struct dowel_team *team, int node, char *bytes, size_t len);
+
+/* Combine them with bytes instead. The lower node's terms go first, so both get the same bits. */
+int dw_post_absorb(struct dowel_team *team, int node, dw_combine_fn *combine, char *bytes,
+                   size_t len);
 
 /* Wait until all has been sent, since the program may go on to compute, or to exit. */
 void dw_post_drain(struct dowel_team *team);

@@ -14,8 +14,16 @@ struct dw_letter {
     struct dw_letter *next;
     size_t len;
     uint64_t history;
-    char bytes[];
+    const char *bytes;
+    struct dw_op *buffer; /* That it came in; or NULL, and the bytes are a copy that follows. */
 };
+
+static void free_letter(const struct dw_levels *levels, struct dw_letter *letter)
+{
+    if (letter->buffer)
+        dw_op_drop(levels->net, letter->buffer);
+    free(letter);
+}
 
 static uint32_t charge_for(size_t len)
 {
@@ -34,15 +42,19 @@ static int keep_letter(const struct dowel_team *team, struct dw_mailbox *box,
                        const struct dw_call *call)
 {
     const size_t len = call->len - sizeof(uint64_t);
-    struct dw_letter *const letter = malloc(sizeof(*letter) + len);
+    const char *const bytes = call->body + sizeof(uint64_t);
+    struct dw_op *const buffer = len > LETTER_MAX / 2 ? dw_call_keep(team->levels->net) : NULL;
+    struct dw_letter *const letter = malloc(sizeof(*letter) + (buffer ? 0 : len));
 
     if (!letter) {
+        if (buffer)
+            dw_op_drop(team->levels->net, buffer);
         dw_levels_break(team, team->rank + 1);
         return dw_fail_alloc("a collective's data");
     }
-    *letter = (struct dw_letter){.len = len};
+    *letter = (struct dw_letter){.len = len, .buffer = buffer};
     memcpy(&letter->history, call->body, sizeof(uint64_t));
-    memcpy(letter->bytes, call->body + sizeof(uint64_t), len);
+    letter->bytes = buffer ? bytes : memcpy(letter + 1, bytes, len);
     *(box->first ? &box->last->next : &box->first) = letter;
     box->last = letter;
     return 0;
@@ -68,7 +80,7 @@ void dw_post_discard(struct dw_levels *levels)
         levels->probe->done = NULL;
     for (struct dw_mailbox *box = levels->mailboxes; box < levels->mailboxes + levels->nnodes;
          box++)
-        for (struct dw_letter *letter; (letter = box->first); free(letter))
+        for (struct dw_letter *letter; (letter = box->first); free_letter(levels, letter))
             box->first = letter->next;
 }
 
@@ -204,7 +216,8 @@ int dw_post_send(struct dowel_team *team, int node, const char *bytes, size_t le
     return err;
 }
 
-static int receive_letter(struct dowel_team *team, int node, char *bytes, size_t len)
+static int receive_letter(struct dowel_team *team, int node, dw_combine_fn *combine, char *bytes,
+                          size_t len)
 {
     struct dw_mailbox *const box = &team->levels->mailboxes[node];
     const int err = box->first ? 0 : await(team, node, true);
@@ -214,9 +227,14 @@ static int receive_letter(struct dowel_team *team, int node, char *bytes, size_t
         return err;
     if (letter->history != team->history || letter->len != len)
         return break_team(team, DW_MISMATCH);
-    memcpy(bytes, letter->bytes, len);
+    if (!combine)
+        memcpy(bytes, letter->bytes, len);
+    else if (team->levels->node < node)
+        combine(bytes, bytes, letter->bytes, len);
+    else
+        combine(bytes, letter->bytes, bytes, len);
     box->first = letter->next;
-    free(letter);
+    free_letter(team->levels, letter);
     box->used += charge_for(len);
     if (box->used >= DW_PASS) {
         dw_net_tell(team->levels->net,
@@ -227,13 +245,19 @@ static int receive_letter(struct dowel_team *team, int node, char *bytes, size_t
     return 0;
 }
 
-int dw_post_receive(struct dowel_team *team, int node, char *bytes, size_t len)
+int dw_post_absorb(struct dowel_team *team, int node, dw_combine_fn *combine, char *bytes,
+                   size_t len)
 {
     int err = 0;
 
     for (size_t done = 0; !err && done < len; done += LETTER_MAX)
-        err = receive_letter(team, node, bytes + done, dw_min(len - done, LETTER_MAX));
+        err = receive_letter(team, node, combine, bytes + done, dw_min(len - done, LETTER_MAX));
     return err;
+}
+
+int dw_post_receive(struct dowel_team *team, int node, char *bytes, size_t len)
+{
+    return dw_post_absorb(team, node, NULL, bytes, len);
 }
 
 static bool drained(void *levels)

@@ -157,6 +157,9 @@ typedef int dw_serve_fn(void *ctx, struct dw_call *call);
 /* Get the body of the reply, once. */
 int dw_call_answer(struct dw_net *net, struct dw_call *call, size_t len, char **body);
 
+/* Keep the call's body where it is, until the result is dropped. NULL if it must be copied. */
+struct dw_op *dw_call_keep(struct dw_net *net);
+
 /* The first that a rank opens. */
 #define DW_FIRST_PORT ((uint64_t)1 << 32)
 

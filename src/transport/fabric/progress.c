@@ -1,7 +1,8 @@
 /* Who drives the network. A thread that is inside does, and meanwhile traffic does not wake the
  * helper, which would only take a core from somebody. When the last such thread leaves or falls
  * asleep, the helper takes over. That takes several system calls, so a program that makes call upon
- * call keeps the network in between, and the helper only looks now and then whether it has stopped. */
+ * call keeps the network in between, and the helper only looks now and then whether it has stopped.
+ */
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
@@ -51,13 +52,10 @@ static void complete(struct dw_net *net, const struct dw_completion *completion)
 
     struct dw_op *const op = DW_CONTAINER(completion->transfer, struct dw_op, transfer);
 
-    if (op->transfer.motion != DW_RECEIVE) {
+    if (op->transfer.motion == DW_RECEIVE)
+        dw_net_receive(net, op, completion->err ? 0 : completion->len);
+    else
         dw_op_returned(net, op, completion->err);
-        return;
-    }
-    if (!completion->err)
-        dw_net_receive(net, (const char *)op->header, completion->len);
-    dw_list_append(&net->idle_slots, &op->link);
 }
 
 bool dw_net_progress(struct dw_net *net)

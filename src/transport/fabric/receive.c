@@ -6,19 +6,36 @@
 /* Further ahead than flow control lets any sender be. */
 #define FURTHEST_AHEAD ((uint32_t)1 << 20)
 
+static int add_slot(struct dw_net *net)
+{
+    struct dw_op *slot;
+    const int err = dw_op_create(net, 0, DW_BODY_MAX, &slot);
+
+    if (err)
+        return err;
+    slot->transfer.motion = DW_RECEIVE;
+    slot->transfer.local = (struct iovec){slot->header, sizeof(*slot->header) + DW_BODY_MAX};
+    dw_list_append(&net->idle_slots, &slot->link);
+    return 0;
+}
+
 int dw_slots_create(struct dw_net *net)
 {
-    for (int i = 0; i < DW_NET_SLOTS; i++) {
-        struct dw_op *slot;
-        const int err = dw_op_create(net, 0, DW_BODY_MAX, &slot);
+    int err = 0;
 
-        if (err)
-            return err;
-        slot->transfer.motion = DW_RECEIVE;
-        slot->transfer.local = (struct iovec){slot->header, sizeof(*slot->header) + DW_BODY_MAX};
-        dw_list_append(&net->idle_slots, &slot->link);
-    }
-    return 0;
+    for (int i = 0; !err && i < DW_NET_SLOTS; i++)
+        err = add_slot(net);
+    return err;
+}
+
+struct dw_op *dw_call_keep(struct dw_net *net)
+{
+    struct dw_op *const slot = net->serving;
+
+    if (!slot || add_slot(net))
+        return NULL;
+    net->serving = NULL;
+    return slot;
 }
 
 void dw_slots_post(struct dw_net *net)
@@ -125,6 +142,7 @@ static void deliver(struct dw_net *net, const struct dw_header *header, const ch
                     size_t len)
 {
     net->peers[header->source].received++;
+    net->peers[header->source].quiet_ticks = 0;
     if (header->kind == DW_REPLY)
         take_reply(net, header, body, len);
     else if (header->kind == DW_POKE)
@@ -157,22 +175,22 @@ static void keep_for_later(struct dw_net *net, const struct dw_header *header, c
     *link = early;
 }
 
-void dw_net_receive(struct dw_net *net, const char *bytes, size_t len)
+void dw_net_receive(struct dw_net *net, struct dw_op *slot, size_t len)
 {
     struct dw_header header;
+    struct dw_peer *const peer = dw_header_read(&net->own, net->size, slot->header, len, &header)
+                                     ? &net->peers[header.source]
+                                     : NULL;
 
-    if (!dw_header_read(&net->own, net->size, bytes, len, &header))
-        return;
-
-    struct dw_peer *const peer = &net->peers[header.source];
-    const uint32_t ahead = header.sequence - peer->received;
-
-    peer->quiet_ticks = 0;
-    if (!ahead)
-        deliver(net, &header, bytes + sizeof(header), len - sizeof(header));
-    else if (ahead < FURTHEST_AHEAD)
-        keep_for_later(net, &header, bytes + sizeof(header), len - sizeof(header));
-    while (peer->early && peer->early->header.sequence == peer->received) {
+    net->serving = slot;
+    if (peer && header.sequence == peer->received)
+        deliver(net, &header, slot->body, len - sizeof(header));
+    else if (peer && header.sequence - peer->received < FURTHEST_AHEAD)
+        keep_for_later(net, &header, slot->body, len - sizeof(header));
+    if (net->serving)
+        dw_list_append(&net->idle_slots, &slot->link);
+    net->serving = NULL;
+    while (peer && peer->early && peer->early->header.sequence == peer->received) {
         struct dw_early *const early = peer->early;
 
         peer->early = early->next;

@@ -105,6 +105,7 @@ struct dw_net {
     pthread_mutex_t lock; /* Guards the rest, and the peers but for their atomics. */
     struct dw_endpoint endpoint;
     struct dw_link idle_slots; /* Receive buffers that the provider does not have. */
+    struct dw_op *serving;     /* The one whose message is being served, if it is still in one. */
     struct dw_link blocked;
     struct dw_link busy;
     uint64_t under_way;
@@ -152,7 +153,8 @@ void dw_op_fail(struct dw_net *net, struct dw_op *op);
 /* receive.c */
 int dw_slots_create(struct dw_net *net);
 void dw_slots_post(struct dw_net *net);
-void dw_net_receive(struct dw_net *net, const char *bytes, size_t len);
+/* Takes the slot, which holds len bytes. */
+void dw_net_receive(struct dw_net *net, struct dw_op *slot, size_t len);
 
 /* verdict.c */
 void dw_net_condemn(struct dw_net *net, int rank, enum dw_fate fate);
