@@ -96,6 +96,8 @@ static void a_rank_that_cannot_map_fails_them_all(void **state)
     (void)state;
     if (SANITIZED)
         SKIP_BECAUSE("sanitizers need an unlimited address space");
+    if (over_fabric())
+        SKIP_BECAUSE("a rank maps no part of another node's");
     run_job(2, fail_to_map_on_one_rank);
 }
 

@@ -7,7 +7,7 @@
 
 static struct dowel_gmem *gmem;
 
-JOB_TEST(a_holder_dies, 5)
+ONE_NODE_TEST(a_holder_dies, 5)
 {
     const int64_t one = 1;
     struct dowel_view *view;
@@ -45,7 +45,7 @@ static void *take_and_release(void *unused)
     return unused;
 }
 
-JOB_TEST(a_rank_that_dies_waiting_is_passed_over, 2)
+ONE_NODE_TEST(a_rank_that_dies_waiting_is_passed_over, 2)
 {
     gmem = create(8);
 
@@ -72,7 +72,7 @@ static void die_on_signal(int number)
 }
 
 /* The source ends in a page that faults, so the death comes in the middle of the add. */
-JOB_TEST(a_rank_dies_inside_an_accumulate, 4)
+ONE_NODE_TEST(a_rank_dies_inside_an_accumulate, 4)
 {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE);
     char *const pages = mmap(NULL, 2 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -158,7 +158,7 @@ JOB_TEST(a_forked_child_neither_acts_for_its_parent_nor_hides_its_death, 2)
     }
 }
 
-JOB_TEST(a_view_stays_good_on_a_broken_team, 2)
+ONE_NODE_TEST(a_view_stays_good_on_a_broken_team, 2)
 {
     gmem = create(8);
     OK(dowel_barrier(world));

@@ -1,7 +1,7 @@
 /* A rank for the launcher tests, which checks that the job works or plays the part that it is
  * given.
  *
- * Usage: rank [twice | crash | quit | launcher]
+ * Usage: rank [twice | crash | quit | persist | launcher]
  * With MPI it brings its own allgather, unless told to use the launcher.
  */
 #include <dowel/dowel.h>
@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifdef WITH_MPI
 #include <mpi.h>
@@ -29,6 +30,22 @@ static void check(int err)
     }
 }
 
+static void meet_until_lost(struct dowel_team *world)
+{
+    const int rank = dowel_team_rank(world);
+    int err;
+
+    printf("ready\n");
+    fflush(stdout);
+    while (!(err = dowel_barrier(world)))
+        continue;
+    printf("rank %d lost its team: %s: %s\n", rank, strerror(-err), dowel_last_error());
+    fflush(stdout);
+    /* Once one rank has gone, the launcher ends the others. */
+    sleep(3);
+    _exit(0);
+}
+
 static void run_once(const struct dowel_init_opts *opts, const char *part)
 {
     struct dowel_team *world;
@@ -44,6 +61,8 @@ static void run_once(const struct dowel_init_opts *opts, const char *part)
         raise(SIGKILL);
     if (rank == 1 && strcmp(part, "quit") == 0)
         exit(0);
+    if (strcmp(part, "persist") == 0)
+        meet_until_lost(world);
     check(dowel_fetch_add(gmem, 0, rank + 1, NULL));
     check(dowel_sync(gmem));
     check(dowel_get(gmem, 0, &sum, 8));

@@ -1,13 +1,16 @@
 #!/usr/bin/env bash
 # Unmodified mpqc computes an MP2 energy through Dowel. Usage: energy.sh PLUGIN RANKS
+# Under hosts.sh, it does so across two hosts.
 # shellcheck source=tests/support/common.sh
 . "$(dirname "$0")/../support/common.sh"
 command -v mpqc > /dev/null || skip "mpqc is not installed"
 command -v mpirun.openmpi > /dev/null || skip "Open MPI is not installed"
 
 cp "$(dirname "$0")/h2o-mp2.in" "$scratch"
+launch=(mpirun.openmpi -n)
+[ -z "${HOSTS_DIR:-}" ] || launch=("$(realpath "$(dirname "$0")/../support/launch.sh")" mpirun.openmpi)
 cd "$scratch"
-TIME_LIMIT=300 expect 0 mpirun.openmpi -n "$2" -x LD_PRELOAD="$1" mpqc \
+TIME_LIMIT=300 expect 0 "${launch[@]}" "$2" -x LD_PRELOAD="$1" mpqc \
     -messagegrp '<MPIMessageGrp>:()' -memorygrp '<DowelMemoryGrp>:()' h2o-mp2.in
 shows 'Using DowelMemoryGrp for distributed shared memory'
 shows "Using MPIMessageGrp for message passing \(number of nodes = $2\)"

@@ -1,5 +1,7 @@
 #include "job.h"
+#include "launched.h"
 
+#include <glob.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -19,6 +21,7 @@ static struct board {
     _Atomic bool somebody_died;
     _Atomic int64_t died_at_ms;
     _Atomic int arrivals;
+    _Atomic int counts[FLAGS];
     _Alignas(8) char slots[MAX_RANKS][256];
 } * board;
 
@@ -42,7 +45,7 @@ bool over_fabric(void)
 {
     const char *const transport = getenv("DOWEL_TRANSPORT");
 
-    return ranks_per_node || (transport && strcmp(transport, "fabric") == 0);
+    return ranks_per_node || launched_jobs() || (transport && strcmp(transport, "fabric") == 0);
 }
 
 /* Once for all jobs, since it takes a good part of a second. */
@@ -66,8 +69,12 @@ static int64_t now_ms(void)
 
 void *shared_alloc(size_t len)
 {
-    void *const memory = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    const int fd = launched_share(len);
+    void *const memory =
+        mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
 
+    if (fd >= 0)
+        close(fd);
     assert_ptr_not_equal(memory, MAP_FAILED);
     return memory;
 }
@@ -151,16 +158,24 @@ static int reap(pid_t *pids, int count)
     return failures;
 }
 
+static void prepare(int count)
+{
+    assert_in_range(count, 1, MAX_RANKS);
+    if (!board)
+        board = shared_alloc(sizeof(*board));
+    if (!launched_as_rank())
+        memset(board, 0, sizeof(*board));
+    nranks = count;
+}
+
 void run_processes(int count, void (*body)(void))
 {
     pid_t pids[MAX_RANKS];
 
-    assert_in_range(count, 1, MAX_RANKS);
-    if (!board)
-        board = shared_alloc(sizeof(*board));
-    memset(board, 0, sizeof(*board));
-    nranks = count;
-    if (over_fabric() && !getenv("DOWEL_TEST_GUEST"))
+    prepare(count);
+    if (launched_as_rank())
+        return;
+    if (over_fabric() && !launched_jobs() && !getenv("DOWEL_TEST_GUEST"))
         load_libfabric();
     fflush(NULL);
     for (int i = 0; i < count; i++) {
@@ -182,10 +197,77 @@ static void join_and_run(void)
     job_body();
 }
 
-void run_job(int count, void (*body)(void))
+static void join_by_launcher(void)
+{
+    OK(dowel_init(NULL, &world));
+    rank = dowel_team_rank(world);
+    EXPECT_EQ(dowel_team_size(world), nranks);
+    job_body();
+}
+
+void run_forked_job(int count, void (*body)(void))
 {
     job_body = body;
     run_processes(count, join_and_run);
+}
+
+void run_job(int count, void (*body)(void))
+{
+    if (!launched_jobs() || count < 2 || count > LAUNCHED_MOST) {
+        run_forked_job(count, body);
+        return;
+    }
+    prepare(count);
+    job_body = body;
+    if (launched_job(count))
+        become_rank(0, join_by_launcher);
+}
+
+void count_to(int counter, int goal)
+{
+    for (board->counts[counter]++; board->counts[counter] < goal;)
+        usleep(POLL_US);
+}
+
+pid_t pid_of(int some_rank)
+{
+    pid_t pid = getpid();
+
+    OK(dowel_broadcast(world, &pid, sizeof(pid), some_rank));
+    OK(dowel_barrier(world));
+    count_to(FLAGS - 1, nranks);
+    return pid;
+}
+
+static bool all_threads_stopped(pid_t pid)
+{
+    char pattern[64];
+    bool stopped = true;
+    glob_t threads;
+
+    snprintf(pattern, sizeof(pattern), "/proc/%d/task/*/stat", (int)pid);
+    OK(glob(pattern, 0, NULL, &threads));
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        FILE *const file = fopen(threads.gl_pathv[i], "r");
+        char line[512];
+
+        EXPECT(file && fgets(line, sizeof(line), file));
+        stopped &= strstr(line, ") T ") != NULL;
+        fclose(file);
+    }
+    globfree(&threads);
+    return stopped;
+}
+
+void stop_process(pid_t pid)
+{
+    OK(kill(pid, SIGSTOP));
+    EVENTUALLY(all_threads_stopped(pid));
+}
+
+void doom(void)
+{
+    board->doomed[rank] = true;
 }
 
 void raise_flag(int flag)

@@ -19,11 +19,14 @@ extern struct dowel_team *world;
 extern int ranks_per_node;
 int node_of(int some_rank);
 
-/* That is set, or DOWEL_TRANSPORT is fabric. */
+/* That is set, or DOWEL_TRANSPORT is fabric, or a launcher starts the jobs. */
 bool over_fabric(void);
 
 /* Each rank joins, runs body and finalizes. */
 void run_job(int count, void (*body)(void));
+
+/* Even where a launcher would start it (launched.h). For a job in which a rank dies. */
+void run_forked_job(int count, void (*body)(void));
 
 /* As run_job(), but body joins, if it wishes to, with job_opts(). */
 void run_processes(int count, void (*body)(void));
@@ -36,6 +39,17 @@ struct dowel_init_opts job_opts(void);
         (void)state;                 \
         run_job(count, name##_rank); \
     }                                \
+    static void name##_rank(void)
+
+#define ONE_NODE_TEST(name, count)                                                          \
+    static void name##_rank(void);                                                          \
+    static void name(void **state)                                                          \
+    {                                                                                       \
+        (void)state;                                                                        \
+        if (over_fabric())                                                                  \
+            SKIP_BECAUSE("it needs a dead rank's part, which only that rank's node keeps"); \
+        run_job(count, name##_rank);                                                        \
+    }                                                                                       \
     static void name##_rank(void)
 
 #define PROCESS_TEST(name, count)          \
@@ -60,11 +74,22 @@ void raise_flag(int flag);
 bool flag_raised(int flag);
 void await_flag(int flag);
 
+/* Add one to such a counter, and wait until it reaches the goal. */
+void count_to(int counter, int goal);
+
+/* Collective, once in a job. All ranks have left Dowel when it returns. */
+pid_t pid_of(int some_rank);
+
+/* Returns once all of its threads have stopped. */
+void stop_process(pid_t pid);
+
 /* Zeroed memory that later jobs share with the caller. */
 void *shared_alloc(size_t len);
 
 /* SIGKILL this rank, as the test intends. Safe in a signal handler. */
 _Noreturn void die(void);
+/* Another rank will do that. */
+void doom(void);
 /* Wait until a rank that called die() is gone. */
 void await_death(void);
 /* The rank has seen the death within the 2 s that Dowel promises. */

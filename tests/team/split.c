@@ -129,7 +129,7 @@ JOB_TEST(views_and_the_program_share_the_teams_pool, 1)
     fake_close(&fake);
 }
 
-JOB_TEST(a_rank_that_leaves_a_broken_job_leaves_its_parts_whole, 3)
+static void leave_a_broken_job(void)
 {
     struct dowel_team *const pair = split(world, rank < 2 ? 0 : -1, 0);
     struct dowel_gmem *gmem = NULL;
@@ -150,6 +150,12 @@ JOB_TEST(a_rank_that_leaves_a_broken_job_leaves_its_parts_whole, 3)
     }
     finalize_bereaved();
     raise_flag(0);
+}
+
+static void a_rank_that_leaves_a_broken_job_leaves_its_parts_whole(void **state)
+{
+    (void)state;
+    run_forked_job(3, leave_a_broken_job);
 }
 
 JOB_TEST(finalize_counts_as_a_call_on_every_team, 2)

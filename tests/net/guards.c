@@ -1,0 +1,243 @@
+/* What a job lets in. All of it goes to the job's own ports, on the loopback interface. */
+#include <arpa/inet.h>
+#include <signal.h>
+
+#include "gmem/batch.h"
+#include "support/job.h"
+#include "transport/fabric/state.h"
+
+static struct dowel_gmem *gmem;
+
+/* The process's IP sockets; and the ports of those that listen, unless ports is NULL. */
+static size_t find_sockets(struct sockaddr_in *ports, size_t *nports)
+{
+    size_t count = 0;
+
+    for (int fd = 3; fd < 1024; fd++) {
+        struct sockaddr_in address = {0};
+        socklen_t len = sizeof(address);
+        int listens = 0;
+
+        if (getsockname(fd, (struct sockaddr *)&address, &len) ||
+            (address.sin_family != AF_INET && address.sin_family != AF_INET6))
+            continue;
+        count++;
+        len = sizeof(listens);
+        OK(getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &len));
+        if (listens && ports)
+            ports[(*nports)++] = address;
+    }
+    return count;
+}
+
+static void stay_on_one_node(void)
+{
+    char line[512];
+    FILE *const maps = fopen("/proc/self/maps", "r");
+
+    OK(dowel_fetch_add(create(8), 0, 1, NULL));
+    EXPECT_EQ(find_sockets(NULL, NULL), 0);
+    while (fgets(line, sizeof(line), maps))
+        EXPECT(!strstr(line, "libfabric"));
+    fclose(maps);
+}
+
+static void a_job_on_one_node_opens_no_port_and_loads_no_libfabric(void **state)
+{
+    (void)state;
+    ranks_per_node = 0;
+    run_job(3, stay_on_one_node);
+    ranks_per_node = 1;
+}
+
+JOB_TEST(connections_open_on_first_use, 16)
+{
+    gmem = create(8);
+    OK(dowel_barrier(world));
+
+    const size_t before = find_sockets(NULL, NULL);
+
+    /* Two listeners, a lifeline, and the leaders a power of two away. */
+    EXPECT(before <= 3 + 9);
+    count_to(0, nranks);
+    for (int owner = 0; rank == 0 && owner < nranks; owner++)
+        read_word(gmem, dowel_gmem_offset(gmem, owner));
+    EXPECT(rank || find_sockets(NULL, NULL) > before);
+    OK(dowel_barrier(world));
+}
+
+static int ask(enum dw_gmem_verb verb, const void *body, size_t len)
+{
+    struct dw_errand *errand;
+    struct dw_batch batch;
+
+    OK(dw_errand_create(gmem, &gmem->parts[1], len, &errand));
+    memcpy(errand->op->body, body, len);
+    dw_batch_enter(dw_batch_begin(gmem, &batch, true));
+    dw_errand_request(gmem, &batch, errand, verb, len, 0);
+    return dw_batch_end(&batch, 0, NULL);
+}
+
+struct scatter {
+    struct dw_parcel head;
+    struct dw_run run;
+    int64_t data[2];
+};
+
+JOB_TEST(a_message_out_of_bounds_changes_nothing, 3)
+{
+    static const struct dw_run bad[] = {
+        {56, 8, 8, 2}, {120, 8, 8, 2}, {64, -8ULL, 8, 2}, {64, 1ULL << 63, 4, 3},
+        {64, 8, 8, 3}, {64, 8, 0, 2},  {-8ULL, 8, 16, 1}, {64, 8, UINT32_MAX, UINT32_MAX},
+    };
+    struct scatter message = {.head.type = DOWEL_INT64, .data = {7, 7}};
+
+    gmem = create(64);
+    for (size_t i = 0; rank == 0 && i < COUNT(bad); i++) {
+        message.run = bad[i];
+        FAILS(ask(DW_SCATTER, &message, sizeof(message)), -EPROTO, "malformed, or out of range");
+        EXPECT_EQ(ask(DW_ACCUMULATE, &message, sizeof(message)), -EPROTO);
+    }
+    if (rank == 0) {
+        const struct dw_atomic_order beyond = {128, 0, 7, 0, 8};
+        const struct dw_lock_order as_another = {64, 72, 1, 2, DW_LOCK_FIRST_LOOK};
+
+        EXPECT_EQ(ask(DW_ATOMIC, &beyond, sizeof(beyond)), -EPROTO);
+        EXPECT_EQ(ask(DW_LOOK, &as_another, sizeof(as_another)), -EPROTO);
+        EXPECT_EQ(ask(99, &beyond, sizeof(beyond)), -EPROTO);
+    }
+    OK(dowel_barrier(world));
+    expect_filled(dowel_gmem_local(gmem), 64, 0);
+    OK(dowel_barrier(world));
+    message.run = (struct dw_run){64, 56, 8, 2};
+    if (rank == 0)
+        OK(ask(DW_SCATTER, &message, sizeof(message)));
+    OK(dowel_barrier(world));
+    EXPECT_EQ(read_word(gmem, 120), 7);
+}
+
+/* As a note, so that nothing waits for the reply. The next message reuses its number. */
+static void put_by_note(int64_t value, uint64_t secret_change, uint16_t version_change)
+{
+    const struct scatter message = {.run = {8, 0, 8, 1}, .data = {value}};
+    struct dw_net *const net = world->job->net;
+    const struct dw_header honest = net->own;
+
+    dw_net_enter(net);
+    net->own.secret[1] ^= secret_change;
+    net->own.version += version_change;
+    dw_net_tell(net, (struct dw_target){1, DW_SCATTER, gmem->remote->contacts[1].port}, &message,
+                sizeof(message) - 8);
+    net->own.secret[1] = honest.secret[1];
+    net->own.version = honest.version;
+    net->peers[1].sent -= secret_change || version_change;
+    dw_net_leave(net);
+}
+
+JOB_TEST(a_message_without_the_secret_or_of_another_version_is_dropped, 2)
+{
+    int64_t before;
+
+    gmem = create(8);
+    if (rank == 0) {
+        put_by_note(5, 0, 0);
+        put_by_note(6, 1, 0);
+        put_by_note(7, 0, 1);
+        OK(dowel_fetch_add(gmem, 8, 0, &before));
+        EXPECT_EQ(before, 5);
+    }
+    OK(dowel_barrier(world));
+}
+
+JOB_TEST(each_memory_has_a_key_of_its_own_that_cannot_be_guessed, 2)
+{
+    uint64_t bits = 0;
+    uint64_t last = 0;
+
+    for (int i = 0; i < 8; i++) {
+        const uint64_t key = create(8)->remote->contacts[rank].reach.key;
+
+        EXPECT(key != last);
+        bits |= i ? key ^ last : 0;
+        last = key;
+    }
+    EXPECT(__builtin_popcountll(bits) > 48);
+}
+
+static void send_noise(const struct sockaddr_in *address, uint64_t *random, size_t len)
+{
+    unsigned char noise[4096];
+    const int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+    EXPECT_EQ(ntohl(address->sin_addr.s_addr), INADDR_LOOPBACK);
+    for (size_t i = 0; i < len; i++)
+        noise[i] = (unsigned char)random_next(random);
+    OK(connect(fd, (const struct sockaddr *)address, sizeof(*address)));
+    EXPECT_EQ(send(fd, noise, len, MSG_NOSIGNAL), len);
+    close(fd);
+}
+
+static uint64_t seed;
+
+JOB_TEST(foreign_bytes_on_its_ports_do_not_stop_a_job, 2)
+{
+    static const size_t lens[] = {0, 1, 8, 16, 40, 300, 4096};
+    struct sockaddr_in ports[8];
+    uint64_t random = seed + (uint64_t)rank;
+    size_t nports = 0;
+
+    gmem = create(8);
+    find_sockets(ports, &nports);
+    EXPECT_EQ(nports, 2);
+    for (size_t i = 0; i < 4 * COUNT(lens); i++) {
+        for (size_t port = 0; port < nports; port++)
+            send_noise(&ports[port], &random, lens[i % COUNT(lens)]);
+        OK(dowel_fetch_add(gmem, rank ? 0 : 8, 1, NULL));
+    }
+    OK(dowel_barrier(world));
+    EXPECT_EQ(*(int64_t *)dowel_gmem_local(gmem), 4 * COUNT(lens));
+}
+
+PROCESS_TEST(a_setting_that_cannot_work_fails_every_rank_and_names_the_host, 3)
+{
+    const struct dowel_init_opts opts = job_opts();
+
+    if (rank == 1)
+        setenv("DOWEL_INTERFACE", "nowhere0", 1);
+    FAILS(dowel_init(&opts, &world), -ENODEV,
+          "rank 1 on node1: no libfabric provider works on nowhere0");
+    setenv("DOWEL_INTERFACE", "lo", 1);
+    if (rank == 2)
+        setenv("DOWEL_TIMEOUT", "soon", 1);
+    FAILS(dowel_init(&opts, &world), -EINVAL, "rank 2 on node2: DOWEL_TIMEOUT is \"soon\"");
+    unsetenv("DOWEL_TIMEOUT");
+    OK(dowel_init(&opts, &world));
+}
+
+JOB_TEST(loading_libfabric_installs_no_signal_handler, 2)
+{
+    static const int signals[] = {SIGINT, SIGTERM, SIGABRT};
+    struct sigaction action;
+
+    for (size_t i = 0; i < COUNT(signals); i++) {
+        OK(sigaction(signals[i], NULL, &action));
+        EXPECT(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_job_on_one_node_opens_no_port_and_loads_no_libfabric),
+        cmocka_unit_test(connections_open_on_first_use),
+        cmocka_unit_test(a_message_out_of_bounds_changes_nothing),
+        cmocka_unit_test(a_message_without_the_secret_or_of_another_version_is_dropped),
+        cmocka_unit_test(each_memory_has_a_key_of_its_own_that_cannot_be_guessed),
+        cmocka_unit_test(foreign_bytes_on_its_ports_do_not_stop_a_job),
+        cmocka_unit_test(a_setting_that_cannot_work_fails_every_rank_and_names_the_host),
+        cmocka_unit_test(loading_libfabric_installs_no_signal_handler),
+    };
+
+    seed = test_seed();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

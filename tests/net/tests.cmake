@@ -1,0 +1,52 @@
+# Across nodes.
+
+find_library(FABRIC_LIBRARY libfabric.so.1)
+if(NOT FABRIC_LIBRARY)
+    dowel_skipped_test(net "libfabric is not installed")
+    return()
+endif()
+
+foreach(path net/faults net/guards net/pinning net/traffic)
+    dowel_cmocka_test(${path})
+endforeach()
+
+# A launcher ends a job in which a rank dies, so the second list does not run under one.
+foreach(name gmem_accumulate gmem_bad_input gmem_lifecycle gmem_nonblocking gmem_random
+        gmem_transfer gmem_views team_collectives team_split)
+    list(APPEND suites $<TARGET_FILE:test_${name}>)
+endforeach()
+set(harsh_suites $<TARGET_FILE:test_job_faults> $<TARGET_FILE:test_team_mistakes>)
+set(run_suites ${here}/net/suites.sh)
+set(hosts ${here}/support/hosts.sh 2)
+
+dowel_test(net.suites env DOWEL_TRANSPORT=fabric ${run_suites} ${suites} ${harsh_suites})
+if(DOWEL_SANITIZE)
+    return()
+endif()
+dowel_test(net.suites_on_interleaved_nodes env DOWEL_TEST_RANKS_PER_NODE=-3
+    ${run_suites} ${suites} ${harsh_suites} $<TARGET_FILE:test_gmem_limits>)
+dowel_test(net.suites_on_rxm env DOWEL_TEST_RANKS_PER_NODE=2 FI_PROVIDER=tcp
+    ${run_suites} ${suites} $<TARGET_FILE:test_net_faults> $<TARGET_FILE:test_net_guards>)
+
+set(DOWEL_TEST_LIBFABRIC2 "" CACHE FILEPATH "A libfabric.so.1 of release 2, to test with as well")
+if(DOWEL_TEST_LIBFABRIC2)
+    get_filename_component(folder ${DOWEL_TEST_LIBFABRIC2} DIRECTORY)
+    dowel_test(net.suites_on_libfabric2 env DOWEL_TEST_RANKS_PER_NODE=1 LD_LIBRARY_PATH=${folder}
+        ${run_suites} ${suites} $<TARGET_FILE:test_net_faults> $<TARGET_FILE:test_net_guards>
+        $<TARGET_FILE:test_net_traffic>)
+else()
+    dowel_skipped_test(net.suites_on_libfabric2 "libfabric 2 comes through micromamba")
+endif()
+
+dowel_test(net.suites_under_openmpi ${hosts} ${run_suites} -l mpirun.openmpi ${suites})
+dowel_test(net.suites_under_mpich ${hosts} ${run_suites} -l mpiexec.mpich ${suites})
+dowel_test(net.cut_off ${hosts} ${here}/net/cut_off.sh ${rank})
+
+find_module(fabric libfabric)
+if(fabric_FOUND)
+    dowel_cmocka_test(net/abi PkgConfig::fabric)
+else()
+    dowel_skipped_test(net.abi "libfabric-dev is not installed")
+endif()
+dowel_test(net.guest ${here}/support/soft_roce.sh ${PROJECT_BINARY_DIR}/guest-kernel
+    env DOWEL_TEST_RANKS_PER_NODE=1 ${run_suites} $<TARGET_FILE:test_net_pinning> ${suites})
