@@ -17,7 +17,7 @@ target_link_libraries(test_support PUBLIC test_expect ${CMOCKA_LIBRARY})
 
 function(dowel_test name)
     add_test(NAME ${name} COMMAND ${ARGN})
-    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200)
 endfunction()
 
 # folder/file.c becomes the test folder.file, and the program test_folder_file.
@@ -92,6 +92,8 @@ set(hosts ${here}/support/hosts.sh 2)
 dowel_test(net.openmpi ${hosts} ${here}/net/launcher.sh mpirun.openmpi ${rank} ${rank_ompi-c})
 dowel_test(net.mpich ${hosts} ${here}/net/launcher.sh mpiexec.mpich ${rank} ${rank_mpich})
 dowel_test(install ${here}/job/install.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+
+include(armci/tests.cmake)
 
 if(TARGET dowel-mpqc)
     enable_language(CXX)

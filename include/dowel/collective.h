@@ -49,7 +49,7 @@ DOWEL_API int dowel_broadcast(struct dowel_team *team, void *buf, size_t len, in
 /**
  * Combine all ranks' count elements, and give every rank the result. in may equal out.
  *
- * The order of the operations depends only on the team's size and the length, so the bits are the
+ * The order of the operations depends only on the length and the team's layout, so the bits are the
  * same on every rank and in every run.
  */
 DOWEL_API int dowel_allreduce(struct dowel_team *team, const void *in, void *out, size_t count,

@@ -74,7 +74,7 @@ DOWEL_API int dowel_gmem_describe(const struct dowel_gmem *gmem, char *buf, size
  * Complete this process's earlier operations on gmem, non-blocking ones included.
  *
  * @retval -EDEADLK     A non-blocking accumulate waits for a view of the calling thread's.
- * @retval -ECONNRESET  It waits for a dead rank.
+ * @retval -ECONNRESET  It waits for a dead rank, or an earlier write never reached its owner.
  */
 DOWEL_API int dowel_flush(struct dowel_gmem *gmem);
 

@@ -21,10 +21,15 @@ typedef int dowel_allgather_fn(void *ctx, const void *mine, void *all, size_t le
 struct dowel_init_opts {
     size_t size;                   /**< sizeof(struct dowel_init_opts). */
     dowel_allgather_fn *allgather; /**< The program's own; NULL asks the launcher. */
-    void *ctx;                     /**< Passed to allgather. */
+    void *ctx;                     /**< Passed to allgather and idle. */
     int32_t rank;                  /**< With allgather: this process's rank. */
     int32_t nranks;                /**< With allgather: the number of ranks. */
     uint64_t timeout_ms;           /**< Wait for late ranks this long; 0 means 10 minutes. */
+    /**
+     * Unless NULL, called with ctx about once a millisecond by each thread that sleeps in a wait
+     * for another rank, as MPI needs if a send is under way. It must not call Dowel.
+     */
+    void (*idle)(void *ctx);
 };
 
 /**
@@ -39,8 +44,11 @@ struct dowel_init_opts {
  *
  * @retval -EINVAL      Bad options, or a bad DOWEL_* or launcher variable.
  * @retval -E2BIG       opts sets a field newer than this library.
- * @retval -ENOENT      The launcher speaks PMIx, and libpmix cannot be loaded.
- * @retval -ENOTSUP     The ranks are on several hosts.
+ * @retval -ENOENT      The launcher speaks PMIx, or the job spans nodes, and libpmix or
+ *                      libfabric cannot be loaded.
+ * @retval -ENODEV      No libfabric provider works on some host.
+ * @retval -EHOSTUNREACH  Hosts cannot reach each other.
+ * @retval -ENOTSUP     A node has more than 4,096 ranks.
  * @retval -EPROTO      The ranks run incompatible releases of Dowel.
  * @retval -ECONNRESET  A rank died or failed while starting.
  * @retval -ETIMEDOUT   A rank did not arrive in time.

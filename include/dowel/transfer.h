@@ -10,7 +10,8 @@
  *   -EDEADLK  An accumulate or atomic overlaps a read-write view of the calling thread's.
  *
  * Accumulates and atomics wait for other threads' read-write views. They give -ECONNRESET, perhaps
- * with some elements done, if the rank they wait for is dead.
+ * with some elements done, if the rank they wait for is dead. So does any operation on the part of
+ * a dead rank of another node.
  */
 #ifndef DOWEL_TRANSFER_H
 #define DOWEL_TRANSFER_H

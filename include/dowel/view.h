@@ -15,6 +15,7 @@ enum {
     DOWEL_WRITEONLY = 2, /**< Starts undefined, and is written back whole; no lock. */
     DOWEL_READWRITE = 3, /**< A copy that is written back whole, and locks exactly its bytes. */
     DOWEL_DIRECT = 4,    /**< With one of the above: the view may be the memory itself. */
+    DOWEL_NOWAIT = 8,    /**< Likewise: fail rather than wait for another view. */
 };
 
 /**
@@ -28,6 +29,7 @@ enum {
  * @retval -ERANGE      The range passes the end, or overflows.
  * @retval -EINVAL      NULL, or an unknown mode.
  * @retval -ENOMEM      There is no room for the copy.
+ * @retval -EAGAIN      With DOWEL_NOWAIT: another view is in the way.
  * @retval -ENOLCK      This process holds too many read-write views.
  * @retval -EDEADLK     The calling thread obtained an overlapping read-write view.
  * @retval -ECONNRESET  A rank died holding the range, or while changing it.

@@ -63,6 +63,21 @@ bool dw_spin(struct dw_spin *spin);
 /* Sleep while *word is expected, for at most ns. May end early. Works between processes. */
 void dw_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t ns);
 
+/* What a program wants done while one of its threads sleeps. */
+struct dw_chore {
+    void (*run)(void *ctx); /* May be NULL. */
+    void *ctx;
+};
+
+/* Do the chore, and return how much of ns may pass before it is due again. */
+static inline uint64_t dw_chore_do(const struct dw_chore *chore, uint64_t ns)
+{
+    if (!chore->run)
+        return ns;
+    chore->run(chore->ctx);
+    return ns < DW_MS ? ns : DW_MS;
+}
+
 /* Wakes all sleepers, and tells whether there were any. */
 bool dw_futex_wake(_Atomic uint32_t *word);
 

@@ -119,6 +119,7 @@ int dw_boot_open(struct dw_boot *boot, const struct dowel_init_opts *opts)
     *boot = (struct dw_boot){
         .name = "no launcher",
         .size = 1,
+        .chore = {opts->idle, opts->ctx},
         .deadline = dw_now() + dw_min(timeout_ms, LONGEST_TIMEOUT_MS) * DW_MS,
     };
     if (opts->allgather || opts->rank || opts->nranks)

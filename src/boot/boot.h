@@ -4,7 +4,7 @@
 
 #include <dowel/team.h>
 
-#include <stdbool.h>
+#include "base/wait.h"
 
 /* The most that one allgather carries from each rank. */
 enum { DW_BOOT_MAX_BYTES = 248 };
@@ -16,6 +16,8 @@ struct dw_boot {
     int rank;
     int size;
     uint64_t deadline; /* dw_now() by which the other ranks must have come. */
+
+    struct dw_chore chore;
 
     /* At most one of these two is set; a process that runs alone has neither. */
     const struct dw_launcher *launcher;

@@ -219,19 +219,23 @@ int dw_batches_complete(const struct dowel_gmem *gmem, uint64_t first, uint64_t 
     dw_net_enter(remote->net);
     if (!waits)
         dw_net_progress(remote->net);
-    for (struct dw_link *link = remote->batches.next; !err && link != &remote->batches;) {
+    for (struct dw_link *link = remote->batches.next; link != &remote->batches;) {
         struct dw_batch *const batch = DW_CONTAINER(link, struct dw_batch, link);
         const bool only = first == last && batch->request == first;
 
         if (batch->request >= first && batch->request <= last) {
             batch->holds++;
-            err = waits ? complete(batch) : advance(batch);
+
+            /* The later ones too, or they would go on writing to buffers that seem free. */
+            const int result = waits ? complete(batch) : advance(batch);
+
+            err = result ? result : err;
             batch->holds--;
         }
         link = only ? &remote->batches : link->next;
         dw_batch_review(batch);
     }
-    if (!err && posted)
+    if (posted)
         dw_await_posted(gmem, DW_EVERYWHERE, true);
     if (!err && posted && remote->failure)
         err = dw_fail(remote->failure, "an earlier put or release failed: %s",

@@ -138,9 +138,13 @@ DW_NOINLINE static int complete(struct dowel_gmem *gmem, uint64_t first, uint64_
 {
     int err = dw_thread_enrol(gmem);
 
-    if (!err)
-        err = complete_here(gmem, first, last);
-    return err || !gmem->remote ? err : dw_batches_complete(gmem, first, last, true, !first);
+    if (err)
+        return err;
+
+    const int far = gmem->remote ? dw_batches_complete(gmem, first, last, true, !first) : 0;
+
+    err = complete_here(gmem, first, last);
+    return err ? err : far;
 }
 
 DW_INLINE bool none_pending(const struct dowel_gmem *gmem)

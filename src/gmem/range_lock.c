@@ -270,7 +270,9 @@ static int dead_behind(const struct visit *visit, const struct dw_entry *entry)
     if (!dw_team_alive(team, entry->origin))
         return entry->origin;
     for (int seat = 0; team->members[entry->origin].seat < 0 && seat < team->nseats; seat++)
-        if (team->seats[seat].node_rank == entry->rank && !dw_node_alive(visit->node, entry->rank))
+        if (team->seats[seat].node_rank == entry->rank &&
+            (entry->disowned || !dw_node_alive(visit->node, entry->rank) ||
+             !dw_net_alive(team->job->net, visit->node->job_ranks[entry->rank])))
             return team->seats[seat].rank;
     return -1;
 }
@@ -378,6 +380,14 @@ static int wait_in_line(struct visit *visit, uint32_t *bell)
     return err;
 }
 
+/* A dead rank's offer would else stay in the way for good. */
+static int decline(struct visit *visit)
+{
+    const int err = bury_the_dead(visit);
+
+    return err || accept_if_free(visit) ? err : -EAGAIN;
+}
+
 static int join_and_wait(struct visit *visit)
 {
     const struct dw_part *part = NULL;
@@ -389,7 +399,7 @@ static int join_and_wait(struct visit *visit)
     for (struct dw_table *table; !err && (table = next_table(visit, &part));)
         err = append(visit, table);
     if (!err && !accept_if_free(visit))
-        err = wait_in_line(visit, &bell);
+        err = visit->claim->impatient ? decline(visit) : wait_in_line(visit, &bell);
     if (err)
         withdraw(visit);
     if (bell)
@@ -512,6 +522,24 @@ int dw_range_change(const struct dw_claim *claim, enum dw_entry_state state)
     }
     leave(&visit);
     return err;
+}
+
+static int disown(struct visit *visit)
+{
+    struct dw_table *const table = dw_part_table(visit->claim->first);
+
+    FOR_EACH_ENTRY (entry, visit, table)
+        entry->disowned = visit->claim->gmem->team->members[entry->origin].seat < 0;
+    return 0;
+}
+
+void dw_range_disown(const struct dowel_gmem *gmem)
+{
+    const struct dw_part *const part = &gmem->parts[gmem->team->rank];
+    const struct dw_claim whole = {.gmem = gmem, .first = part, .last = part};
+
+    if (part->size)
+        inside_tables(&whole, disown);
 }
 
 int dw_range_check_free(const struct dw_claim *turn, struct dw_range *blocked)

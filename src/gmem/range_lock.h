@@ -23,7 +23,8 @@ struct dw_claim {
     /* Otherwise it is a turn: the place in line of an update that found a view in its way. Turns
      * keep views out, but not other updates, which would else queue behind each other for good. */
     bool is_view;
-    bool inside; /* The caller has the network's lock. */
+    bool impatient; /* It gives -EAGAIN rather than wait for a view. */
+    bool inside;    /* The caller has the network's lock. */
 };
 
 enum dw_entry_state {
@@ -46,6 +47,7 @@ struct dw_entry {
     int32_t origin;
     _Atomic uint8_t state; /* Only an offer is ever accepted without the latch. */
     bool is_view;
+    bool disowned; /* Its release, from another node, would no longer be served. */
 };
 
 DW_INLINE void dw_entry_set(struct dw_entry *entry, enum dw_entry_state state)
@@ -98,6 +100,9 @@ int dw_range_look(const struct dw_claim *claim, bool first_look);
 /* Accept a grant (DW_HELD), take none for now (DW_IDLE), or begin to leave. */
 int dw_range_change(const struct dw_claim *claim, enum dw_entry_state state);
 
+/* This rank stops serving its part, on which its node's other ranks may go on working. */
+void dw_range_disown(const struct dowel_gmem *gmem);
+
 /* -EDEADLK, with its message. */
 int dw_range_refuse_own(struct dw_range wanted, struct dw_range view);
 
@@ -138,6 +143,7 @@ DW_INLINE bool dw_range_acquire_alone(const struct dw_claim *claim)
         entry->origin = claim->origin;
         dw_entry_set(entry, DW_HELD);
         entry->is_view = claim->is_view;
+        entry->disowned = false;
         atomic_store_explicit(&entry->next, 0, memory_order_relaxed);
         atomic_store_explicit(&table->head, DW_SPARE_ENTRY, memory_order_relaxed);
     }

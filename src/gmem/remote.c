@@ -54,6 +54,8 @@ void dw_remote_close(struct dowel_gmem *gmem, bool in_use)
     dw_net_wait(remote->net, grounded, remote, DW_FOREVER, true);
     remote->open = false;
     dw_net_leave(remote->net);
+    if (in_use)
+        dw_range_disown(gmem);
     /* A stale key would cost its sender the whole connection. */
     if (remote->exposure && !in_use)
         dw_net_hide(remote->net, remote->exposure);

@@ -79,7 +79,7 @@ static int order(const struct dw_claim *claim, const struct dw_part *part, struc
 
     /* The lock would else be held for ever, by a rank that lives. */
     if (err) {
-        dw_net_give_up(claim->gmem->remote->net);
+        dw_net_give_up(claim->gmem->remote->net, err);
         return err;
     }
     if (len)
@@ -87,6 +87,11 @@ static int order(const struct dw_claim *claim, const struct dw_part *part, struc
                data + (errand->range.lo - claim->lo), len);
     dw_errand_request(claim->gmem, batch, errand, verb, sizeof(struct dw_lock_order) + len, 0);
     return 0;
+}
+
+static bool receive_sight(struct dw_errand *errand, int status, const char *body, size_t len)
+{
+    return status <= DW_BEHIND_FIRM && dw_receive_answer(errand, status, body, len);
 }
 
 static int look_at(const struct dw_claim *claim, const struct dw_part *part, struct dw_batch *batch,
@@ -108,7 +113,7 @@ static int look_at(const struct dw_claim *claim, const struct dw_part *part, str
 
     if (err)
         return err;
-    errand->receipt = dw_receive_answer;
+    errand->receipt = receive_sight;
     errand->buf = len ? data + (errand->range.lo - claim->lo) : NULL;
     errand->len = len;
     errand->result = sight;
@@ -211,6 +216,8 @@ static int wait_in_line(const struct dw_claim *claim, char *data, int *sights)
 
         if (err || seen == 1U << DW_GRANTED)
             return err;
+        if (claim->impatient && seen & 1U << DW_BEHIND_FIRM)
+            return -EAGAIN;
         if (first)
             dw_count(dw_tally_of(claim->gmem), DW_LOCK_WAITS);
         if (seen & ~(1U << DW_GRANTED | 1U << ASIDE)) {

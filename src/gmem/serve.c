@@ -141,7 +141,7 @@ static int serve_lock(const struct dowel_gmem *gmem, struct dw_call *call)
     const struct dw_claim claim = {
         gmem,     part,         part,         order.lo,
         order.hi, order.thread, order.origin, (order.flags & DW_LOCK_VIEW) != 0,
-        true};
+        false,    true};
 
     if (call->verb == DW_LEAVE || call->verb == DW_RELEASE)
         return serve_leave(&claim, call);

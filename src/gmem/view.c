@@ -186,7 +186,7 @@ DW_INLINE int hand_back(struct dowel_view *view)
 
 DW_INLINE bool mode_known(unsigned mode)
 {
-    return (mode & DOWEL_READWRITE) && mode <= (DOWEL_READWRITE | DOWEL_DIRECT);
+    return (mode & DOWEL_READWRITE) && mode <= (DOWEL_READWRITE | DOWEL_DIRECT | DOWEL_NOWAIT);
 }
 
 DW_NOINLINE static int check(const struct dowel_gmem *gmem, uint64_t offset, size_t len,
@@ -202,7 +202,7 @@ DW_NOINLINE static int check(const struct dowel_gmem *gmem, uint64_t offset, siz
     if (!mode_known(mode))
         return dw_fail(-EINVAL,
                        "mode %u is not DOWEL_READONLY, DOWEL_WRITEONLY or DOWEL_READWRITE, "
-                       "with or without DOWEL_DIRECT",
+                       "with or without DOWEL_DIRECT and DOWEL_NOWAIT",
                        mode);
     err = dw_window_check(&window, offset, len);
     return err ? err : dw_thread_enrol(gmem);
@@ -232,8 +232,16 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
     if (dw_unlikely(!view))
         return dw_fail_alloc("a view");
     view->gmem = gmem;
-    view->claim = (struct dw_claim){
-        gmem, first, last, offset, offset + len, dw_self->serial, gmem->team->rank, true, false};
+    view->claim = (struct dw_claim){gmem,
+                                    first,
+                                    last,
+                                    offset,
+                                    offset + len,
+                                    dw_self->serial,
+                                    gmem->team->rank,
+                                    true,
+                                    (mode & DOWEL_NOWAIT) != 0,
+                                    false};
     view->remote = remote;
     view->data = direct ? dw_part_address(first, offset) : view->tiny;
     view->pooled = false;
@@ -256,7 +264,9 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
 int dowel_obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsigned mode,
                  struct dowel_view **view)
 {
-    return dw_report(__func__, obtain(gmem, offset, len, mode, view));
+    const int err = obtain(gmem, offset, len, mode, view);
+
+    return err == -EAGAIN ? err : dw_report(__func__, err);
 }
 
 DW_INLINE int check_open(const struct dowel_view *view)

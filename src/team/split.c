@@ -138,7 +138,7 @@ static int await_departures(const struct dowel_team *team)
 
         if (dead >= 0 && *departures < (uint32_t)team->nseats)
             return dw_fail(-ECONNRESET, "rank %d has died", dead);
-        dw_sleep(sleep);
+        dw_sleep(dw_chore_do(&team->job->boot.chore, sleep));
         sleep = dw_min(2 * sleep, DW_NAP);
     }
     return 0;

@@ -68,7 +68,7 @@ void dw_job_sleep(const struct dw_job *job, _Atomic uint32_t *word, uint32_t exp
 {
     if (job->net)
         dw_net_lend_core(job->net, 1);
-    dw_futex_wait(word, expected, DW_NAP);
+    dw_futex_wait(word, expected, dw_chore_do(&job->boot.chore, DW_NAP));
     if (job->net)
         dw_net_lend_core(job->net, -1);
 }

@@ -113,7 +113,7 @@ bool dw_team_alive(const struct dowel_team *team, int rank);
 /* -ECONNRESET, with what is known of that rank's end. */
 int dw_team_mourn(const struct dowel_team *team, int rank);
 
-/* As dw_futex_wait(), for a nap. */
+/* As dw_futex_wait(), for a nap or less. */
 void dw_job_sleep(const struct dw_job *job, _Atomic uint32_t *word, uint32_t expected);
 
 /* Whether this process may make collective calls on team, which may be NULL. */

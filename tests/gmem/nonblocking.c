@@ -114,7 +114,7 @@ JOB_TEST(waiting_under_ones_own_later_view_is_an_error_that_loses_nothing, 2)
     expect_sums();
 }
 
-JOB_TEST(a_dead_holder_ends_test_wait_and_flush, 2)
+FATAL_TEST(a_dead_holder_ends_test_wait_and_flush, 2)
 {
     int err;
 

@@ -217,7 +217,7 @@ static void *work(void *arg)
 {
     struct worker *const w = arg;
 
-    for (int i = 0; i < STEPS; i++)
+    for (int i = 0; i < affordable(STEPS); i++)
         (w->type ? contended_step : private_step)(w);
     return NULL;
 }

@@ -288,9 +288,30 @@ JOB_TEST(an_accumulate_gets_past_views_that_take_turns_on_different_bytes, 1)
         EXPECT_EQ(read_word(gmem, at), 1);
 }
 
+JOB_TEST(a_view_can_decline_to_wait, 3)
+{
+    struct dowel_gmem *const memory = create(16);
+    struct dowel_view *view = rank ? NULL : obtain(memory, 24, 4, DOWEL_READWRITE);
+    struct dowel_view *other;
+
+    OK(dowel_barrier(world));
+    if (rank) {
+        EXPECT_EQ(dowel_obtain(memory, 24, 1, DOWEL_READWRITE | DOWEL_NOWAIT, &other), -EAGAIN);
+        EXPECT_EQ(dowel_obtain(memory, 8, 40, DOWEL_READWRITE | DOWEL_NOWAIT, &other), -EAGAIN);
+    }
+    OK(dowel_sync(memory));
+    if (view)
+        OK(dowel_release(view));
+    OK(dowel_sync(memory));
+    /* Those that declined have left no claim behind. */
+    if (rank == 2)
+        OK(dowel_release(obtain(memory, 0, 48, DOWEL_READWRITE | DOWEL_NOWAIT)));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_view_can_decline_to_wait),
         cmocka_unit_test(a_view_is_a_private_copy_written_back_by_its_mode),
         cmocka_unit_test(a_direct_view_is_the_memory_unless_it_spans_owners),
         cmocka_unit_test(a_lock_covers_exactly_its_bytes_and_only_updates),

@@ -192,6 +192,113 @@ PROCESS_TEST(a_get_that_timed_out_never_touches_its_buffer, 2)
     finalize_bereaved();
 }
 
+/* Rank 0 gives up on rank 1, which then wakes and finds nobody answering. */
+PROCESS_TEST(a_rank_that_was_taken_for_dead_takes_no_other_with_it, 3)
+{
+    struct dowel_team *pair;
+
+    join_with_timeout("1");
+    OK(dowel_team_split(world, rank == 1 ? -1 : 0, 0, &pair));
+    gmem = create(8);
+
+    const pid_t sleeper = pid_of(1);
+
+    if (rank == 0) {
+        stop_process(sleeper);
+        EXPECT_EQ(dowel_fetch_add(gmem, 8, 1, NULL), -ECONNRESET);
+        usleep(300000);
+        OK(kill(sleeper, SIGCONT));
+        raise_flag(0);
+    } else if (rank == 1) {
+        await_flag(0);
+        EXPECT_EQ(dowel_fetch_add(gmem, 16, 1, NULL), -ECONNRESET);
+        usleep(300000);
+        raise_flag(1);
+    }
+    await_flag(1);
+    if (pair) {
+        EXPECT_EQ(read_word(gmem, 16), 0);
+        OK(dowel_barrier(pair));
+    }
+    count_to(0, 3);
+    finalize_bereaved();
+}
+
+JOB_TEST(a_flush_that_fails_still_ends_the_other_requests, 3)
+{
+    static char bytes[8 * MIB];
+    struct dowel_request request;
+    int64_t word;
+
+    gmem = create(rank == 2 ? sizeof(bytes) : 8);
+    memset(dowel_gmem_local(gmem), 1, dowel_gmem_size(gmem, rank));
+    if (rank == 1)
+        doom();
+
+    const pid_t victim = pid_of(1);
+
+    if (rank == 1)
+        pause();
+    if (rank == 0) {
+        stop_process(victim);
+        OK(dowel_get_at(gmem, 1, 0, &word, 8, &request));
+        OK(kill(victim, SIGKILL));
+        EXPECT_EQ(dowel_wait(gmem, request), -ECONNRESET);
+        OK(dowel_get_at(gmem, 2, 0, bytes, sizeof(bytes), &request));
+        EXPECT_EQ(dowel_flush(gmem), -ECONNRESET);
+        EXPECT_EQ(bytes[sizeof(bytes) - 1], 1);
+    }
+    count_to(0, 2);
+    finalize_bereaved();
+}
+
+/* No survivor is a power of two away from the other. */
+JOB_TEST(two_survivors_learn_of_every_death, 8)
+{
+    struct dowel_view *view;
+
+    gmem = create(rank == 3 ? 8 : 0);
+    if (rank == 1)
+        obtain(gmem, 0, 8, DOWEL_READWRITE);
+    OK(dowel_barrier(world));
+    count_to(0, 8);
+    if (rank != 0 && rank != 3)
+        die();
+    EXPECT_EQ(dowel_obtain(gmem, 0, 8, DOWEL_READWRITE, &view), -ECONNRESET);
+    count_to(1, 2);
+    finalize_bereaved();
+}
+
+/* Ranks 0 and 1 share a node. */
+static void wait_behind_a_lock_that_nobody_serves(void)
+{
+    struct dowel_view *view = NULL;
+
+    gmem = create(8);
+    if (rank == 2)
+        view = obtain(gmem, 0, 8, DOWEL_READWRITE);
+    OK(dowel_barrier(world));
+    count_to(0, 4);
+    if (rank == 3)
+        die();
+    EXPECT_EQ(dowel_barrier(world), -ECONNRESET);
+    if (rank == 0)
+        EXPECT_EQ(dowel_gmem_destroy(gmem), -ECONNRESET);
+    if (rank == 1)
+        EXPECT_EQ(dowel_fetch_add(gmem, 0, 1, NULL), -ECONNRESET);
+    count_to(1, 3);
+    if (view)
+        dowel_release(view);
+    finalize_bereaved();
+}
+
+static void an_owner_that_gives_up_a_memory_fails_those_in_line(void **state)
+{
+    (void)state;
+    ranks_per_node = 2;
+    run_job(4, wait_behind_a_lock_that_nobody_serves);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -202,6 +309,10 @@ int main(void)
         cmocka_unit_test(neighbours_that_die_together_are_all_noticed),
         cmocka_unit_test(a_rank_that_computes_past_the_timeout_is_not_taken_for_dead),
         cmocka_unit_test(a_get_that_timed_out_never_touches_its_buffer),
+        cmocka_unit_test(a_rank_that_was_taken_for_dead_takes_no_other_with_it),
+        cmocka_unit_test(a_flush_that_fails_still_ends_the_other_requests),
+        cmocka_unit_test(two_survivors_learn_of_every_death),
+        cmocka_unit_test(an_owner_that_gives_up_a_memory_fails_those_in_line),
     };
 
     ranks_per_node = 1;

@@ -270,6 +270,11 @@ void doom(void)
     board->doomed[rank] = true;
 }
 
+int affordable(int repeats)
+{
+    return getenv("DOWEL_TEST_GUEST") ? repeats / 30 + 1 : repeats;
+}
+
 void raise_flag(int flag)
 {
     board->flags[flag] = true;

@@ -52,6 +52,15 @@ struct dowel_init_opts job_opts(void);
     }                                                                                       \
     static void name##_rank(void)
 
+#define FATAL_TEST(name, count)             \
+    static void name##_rank(void);          \
+    static void name(void **state)          \
+    {                                       \
+        (void)state;                        \
+        run_forked_job(count, name##_rank); \
+    }                                       \
+    static void name##_rank(void)
+
 #define PROCESS_TEST(name, count)          \
     static void name##_rank(void);         \
     static void name(void **state)         \
@@ -67,6 +76,9 @@ struct dowel_init_opts job_opts(void);
         skip();                              \
         return;                              \
     } while (0)
+
+/* A number of repeats, cut down for the emulated guest. */
+int affordable(int repeats);
 
 /* Flags that ranks and threads share outside Dowel, cleared for each job. */
 enum { FLAGS = 16 };

@@ -81,7 +81,7 @@ $(printf '%q ' "$@") < /dev/null > /run/job/output 2>&1
 echo \$? > /run/job/status
 END
 
-timeout -k 5 500 qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 2 -m 2048 -nic none \
+timeout -k 5 1100 qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 2 -m 2048 -nic none \
     -nodefaults -display none -no-reboot -kernel "$kernel/boot/vmlinuz-$version" \
     -initrd "$scratch/initrd.cpio" -serial "file:$out" \
     -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests" \

@@ -88,7 +88,7 @@ JOB_TEST(teams_come_and_go_on_two_threads_at_once, 4)
     join_thread(other);
 }
 
-JOB_TEST(a_death_spares_the_teams_that_the_rank_is_not_in, 4)
+FATAL_TEST(a_death_spares_the_teams_that_the_rank_is_not_in, 4)
 {
     struct dowel_team *const half = split(world, rank / 2, 0);
 
@@ -129,7 +129,7 @@ JOB_TEST(views_and_the_program_share_the_teams_pool, 1)
     fake_close(&fake);
 }
 
-static void leave_a_broken_job(void)
+FATAL_TEST(a_rank_that_leaves_a_broken_job_leaves_its_parts_whole, 3)
 {
     struct dowel_team *const pair = split(world, rank < 2 ? 0 : -1, 0);
     struct dowel_gmem *gmem = NULL;
@@ -150,12 +150,6 @@ static void leave_a_broken_job(void)
     }
     finalize_bereaved();
     raise_flag(0);
-}
-
-static void a_rank_that_leaves_a_broken_job_leaves_its_parts_whole(void **state)
-{
-    (void)state;
-    run_forked_job(3, leave_a_broken_job);
 }
 
 JOB_TEST(finalize_counts_as_a_call_on_every_team, 2)

@@ -120,8 +120,8 @@ int dw_endpoint_open(struct dw_endpoint *endpoint, const struct dw_interface *in
 
 void dw_endpoint_halt(struct dw_endpoint *endpoint)
 {
-    close_fid(endpoint->ep);
-    endpoint->ep = NULL;
+    if (endpoint->ep && endpoint->ep->fid.ops->close(&endpoint->ep->fid) == 0)
+        endpoint->ep = NULL;
 }
 
 void dw_endpoint_close(struct dw_endpoint *endpoint)

@@ -41,7 +41,8 @@ struct dw_completion {
 int dw_endpoint_open(struct dw_endpoint *endpoint, const struct dw_interface *interface,
                      int nranks);
 
-/* End all transfers, with no completions. The domain stays. */
+/* End all transfers, with no completions. The domain stays. So does ep, if registrations are
+ * bound to it. */
 void dw_endpoint_halt(struct dw_endpoint *endpoint);
 void dw_endpoint_close(struct dw_endpoint *endpoint);
 

@@ -18,14 +18,20 @@ int dw_net_expose(struct dw_net *net, void *addr, size_t len, struct dw_exposure
                               .addr = addr,
                               .len = len,
                               .access = DOWEL_LOCAL_WRITE | DOWEL_REMOTE_READ | DOWEL_REMOTE_WRITE};
-    /* Under the lock, since a halt closes the endpoint that some providers bind it to. */
-    dw_net_enter(net);
+    /* Pinning can take longer than the others wait for an answer, so it is done without the lock.
+     * Only binding needs that, since a halt closes the endpoint. */
+    const bool binds = net->endpoint.info->domain_attr->mr_mode & DW_FI_MR_ENDPOINT;
 
-    int err = net->endpoint.ep ? dw_region_pin(&made->region)
-                               : dw_fail(-ECONNRESET, "this rank has left the network");
+    if (binds)
+        dw_net_enter(net);
+
+    int err = net->halt_cause ? dw_fail(-ECONNRESET, "this rank has left the network")
+                              : dw_region_pin(&made->region);
 
     if (err == -ENOMEM && net->cache && dowel_cache_evict(net->cache, SIZE_MAX))
         err = dw_region_pin(&made->region);
+    if (!binds)
+        dw_net_enter(net);
     if (!err)
         dw_list_append(&net->exposures, &made->link);
     dw_net_leave(net);
@@ -46,8 +52,8 @@ void dw_net_hide(struct dw_net *net, struct dw_exposure *exposure)
 {
     dw_net_enter(net);
     dw_list_remove(&exposure->link);
-    dw_region_unpin(&exposure->region);
     dw_net_leave(net);
+    dw_region_unpin(&exposure->region);
     free(exposure);
 }
 

@@ -46,6 +46,7 @@ static struct dw_net *create(const struct dw_boot *boot, const struct dw_layout 
     net->own = (struct dw_header){.version = DW_WIRE_VERSION, .source = boot->rank};
     memcpy(net->own.secret, layout->cards[0].secret, sizeof(net->own.secret));
     net->size = boot->size;
+    net->chore = boot->chore;
     net->window = (uint32_t)dw_min(DW_NET_INFLOW / size, DW_MIB);
     net->epoll = net->kick = net->line = net->endpoint.fd = -1;
     net->watched = (boot->rank + 1) % boot->size;
@@ -278,6 +279,7 @@ void dw_net_stop(struct dw_net *net)
     dw_lifeline_close(net->listener);
     while (!dw_list_empty(&net->exposures))
         dw_net_hide(net, DW_CONTAINER(net->exposures.next, struct dw_exposure, link));
+    dw_endpoint_halt(&net->endpoint);
 }
 
 void dw_net_free(struct dw_net *net)

@@ -54,8 +54,8 @@ void dw_net_leave(struct dw_net *net);
 void dw_net_glance(struct dw_net *net);
 void dw_net_look_away(struct dw_net *net);
 
-/* Leave the network, for lack of memory. To the others, this rank is then dead. */
-void dw_net_give_up(struct dw_net *net);
+/* Leave the network, because of err. To the others, this rank is then dead. */
+void dw_net_give_up(struct dw_net *net, int err);
 
 /* Waiting. */
 

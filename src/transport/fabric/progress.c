@@ -66,6 +66,7 @@ bool dw_net_progress(struct dw_net *net)
     /* Another rank's failure must not become this thread's last error. */
     char *const own_error = dw_error_swap(net->why);
 
+    net->unpolled = 0;
     for (size_t i = 0; i < count; i++)
         complete(net, &completions[i]);
     if (net->started)
@@ -105,7 +106,7 @@ static bool needs_looks(const struct dw_net *net)
 
 static bool settled(const struct dw_net *net)
 {
-    return !net->to_bury && !net->to_poke && !(net->must_halt && net->endpoint.ep) &&
+    return !net->to_bury && !net->to_poke && (!net->halt_cause || net->halted) &&
            dw_endpoint_may_sleep(&net->endpoint);
 }
 
@@ -159,6 +160,9 @@ void dw_net_leave(struct dw_net *net)
     if (net->burst < BURST_CALLS) {
         stop_driving(net);
     } else {
+        /* Calls that find nothing to wait for must serve the other ranks all the same. */
+        if (++net->unpolled >= BURST_CALLS)
+            dw_net_progress(net);
         net->drivers--;
         if (!atomic_exchange(&net->watching, true))
             dw_net_kick(net);
@@ -245,7 +249,7 @@ static void sleep_once(struct dw_net *net, dw_ready_fn *ready, void *ctx, uint64
     stop_driving(net);
     wake_sleepers(net);
     pthread_mutex_unlock(&net->lock);
-    dw_futex_wait(&sleeper.woken, 0, ns);
+    dw_futex_wait(&sleeper.woken, 0, dw_chore_do(&net->chore, ns));
     net->lent_cores--;
     dw_net_enter(net);
     dw_list_remove(&sleeper.link);

@@ -138,11 +138,19 @@ static void take_reply(struct dw_net *net, const struct dw_header *header, const
     }
 }
 
+/* Taken for dead, and perhaps still talking. What a rank sent before it really died counts. */
+static bool is_outcast(const struct dw_peer *peer)
+{
+    return peer->fate && peer->fate != DW_DIED;
+}
+
 static void deliver(struct dw_net *net, const struct dw_header *header, const char *body,
                     size_t len)
 {
     net->peers[header->source].received++;
     net->peers[header->source].quiet_ticks = 0;
+    if (is_outcast(&net->peers[header->source]) && header->kind != DW_NOTE)
+        return;
     if (header->kind == DW_REPLY)
         take_reply(net, header, body, len);
     else if (header->kind == DW_POKE)
@@ -167,7 +175,7 @@ static void keep_for_later(struct dw_net *net, const struct dw_header *header, c
     struct dw_early *const early = malloc(sizeof(*early) + len);
 
     if (!early) {
-        dw_net_give_up(net);
+        dw_net_give_up(net, -ENOMEM);
         return;
     }
     *early = (struct dw_early){*link, *header, len};
@@ -183,7 +191,9 @@ void dw_net_receive(struct dw_net *net, struct dw_op *slot, size_t len)
                                      : NULL;
 
     net->serving = slot;
-    if (peer && header.sequence == peer->received)
+    if (peer && header.kind == DW_EXPULSION)
+        dw_net_hear_expulsion(net, peer);
+    else if (peer && header.sequence == peer->received)
         deliver(net, &header, slot->body, len - sizeof(header));
     else if (peer && header.sequence - peer->received < FURTHEST_AHEAD)
         keep_for_later(net, &header, slot->body, len - sizeof(header));

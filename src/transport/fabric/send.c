@@ -39,9 +39,18 @@ static bool is_request(const struct dw_op *op)
     return op->transfer.motion == DW_SEND && op->header->kind == DW_REQUEST;
 }
 
+/* This rank's own shortage must not cost the job another. */
+static void blame(struct dw_net *net, int rank, int err)
+{
+    if (err == -ENOMEM || err == -ENOBUFS || err == -EMFILE || err == -ENFILE)
+        dw_net_give_up(net, err);
+    else
+        dw_net_condemn(net, rank, DW_SEVERED);
+}
+
 static void post_ready(struct dw_net *net, struct dw_peer *peer)
 {
-    while (!dw_list_empty(&peer->ready) && !peer->fate) {
+    while (!dw_list_empty(&peer->ready) && !peer->fate && net->endpoint.ep) {
         struct dw_op *const op = dw_op_at(peer->ready.next);
         const int err = dw_endpoint_post(&net->endpoint, peer->address, &op->transfer);
 
@@ -51,7 +60,7 @@ static void post_ready(struct dw_net *net, struct dw_peer *peer)
             return;
         }
         if (err) {
-            dw_net_condemn(net, op->rank, DW_SEVERED);
+            blame(net, op->rank, err);
             break;
         }
         op->posted = true;
@@ -126,15 +135,15 @@ void dw_op_returned(struct dw_net *net, struct dw_op *op, int err)
 {
     op->posted = false;
     if (err)
-        dw_net_condemn(net, op->rank, DW_SEVERED);
+        blame(net, op->rank, err);
     else if (op->transfer.motion != DW_SEND)
         net->peers[op->rank].quiet_ticks = 0;
 
     if (op->ended)
         retire(net, op);
-    else if (err)
+    else if (err && net->peers[op->rank].fate)
         dw_op_fail(net, op);
-    else if (!is_request(op))
+    else if (!err && !is_request(op))
         dw_op_end(net, op, 0, NULL, 0);
 }
 
@@ -206,12 +215,30 @@ void dw_net_signal(struct dw_net *net, int rank, struct dw_header header, const 
     if (net->peers[rank].fate)
         return;
     if (dw_op_create(net, 0, len, &op)) {
-        dw_net_give_up(net);
+        dw_net_give_up(net, -ENOMEM);
         return;
     }
     if (len)
         memcpy(op->body, body, len);
     dw_net_emit(net, op, rank, header, len);
+}
+
+/* Outside the sequence, which has gaps by now, and only if it can go at once. */
+void dw_net_expel(struct dw_net *net, int rank)
+{
+    struct dw_peer *const peer = &net->peers[rank];
+    struct dw_op *op;
+
+    if (!peer->sent || !net->endpoint.ep || dw_op_create(net, 0, 0, &op))
+        return;
+    address(net, op, (struct dw_header){.kind = DW_EXPULSION}, 0);
+    op->rank = rank;
+    op->ended = true;
+    op->posted = dw_endpoint_post(&net->endpoint, peer->address, &op->transfer) == 0;
+    if (op->posted)
+        dw_list_append(&peer->flying, &op->link);
+    else
+        dw_op_drop(net, op);
 }
 
 void dw_net_tell(struct dw_net *net, struct dw_target target, const void *body, size_t len)

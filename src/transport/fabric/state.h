@@ -86,6 +86,7 @@ struct dw_net {
     struct dw_header own; /* The fields that all of this rank's messages share. */
     int size;
     bool crowded;
+    struct dw_chore chore;
     uint32_t window; /* The cost of the requests that one peer may have from this rank. */
     struct dw_interface interface;
     struct dowel_domain *domain;
@@ -122,6 +123,7 @@ struct dw_net {
     _Atomic uint32_t calls;
     _Atomic bool watching; /* It takes over soon after a burst of calls ends. */
     uint32_t burst;
+    uint32_t unpolled; /* Calls since the last progress. */
     uint64_t last_left;
     struct dw_link sleepers;
     bool armed;   /* Traffic wakes the helper. */
@@ -133,8 +135,9 @@ struct dw_net {
     struct dw_listener *listener;
     int line;
     int watched;
-    int32_t to_bury; /* Like to_poke. */
-    bool must_halt;
+    int32_t to_bury;        /* Like to_poke. */
+    _Atomic int halt_cause; /* Why it must leave the network, or has; or 0. */
+    bool halted;
 
     struct dw_peer peers[];
 };
@@ -144,6 +147,7 @@ void dw_net_emit(struct dw_net *net, struct dw_op *op, int rank, struct dw_heade
                  size_t len);
 void dw_net_signal(struct dw_net *net, int rank, struct dw_header header, const void *body,
                    size_t len);
+void dw_net_expel(struct dw_net *net, int rank);
 void dw_net_retry(struct dw_net *net);
 void dw_net_send_pokes(struct dw_net *net);
 void dw_op_returned(struct dw_net *net, struct dw_op *op, int err);
@@ -159,6 +163,7 @@ void dw_net_receive(struct dw_net *net, struct dw_op *slot, size_t len);
 /* verdict.c */
 void dw_net_condemn(struct dw_net *net, int rank, enum dw_fate fate);
 void dw_net_hear_verdict(struct dw_net *net, const char *body, size_t len);
+void dw_net_hear_expulsion(struct dw_net *net, const struct dw_peer *from);
 bool dw_net_bury(struct dw_net *net);
 void dw_net_check_line(struct dw_net *net);
 /* Once a nap. */

@@ -26,12 +26,19 @@ void dw_net_obituary(const struct dw_net *net, int rank, char *text, size_t len)
         [DW_CUT_OFF] = "is cut off: its host did not answer within DOWEL_TIMEOUT",
         [DW_SILENT] = "is cut off or stopped: it did not answer within DOWEL_TIMEOUT",
         [DW_SEVERED] = "has died, or its connection has failed",
-        [DW_OUT_OF_REACH] = "is out of reach: this rank left the network, for lack of memory or "
-                            "to take a buffer back from a lost rank",
+        [DW_OUT_OF_REACH] = "is out of reach, since this rank has left the network: ",
     };
+    const uint32_t fate = net->peers[rank].fate;
+    const int cause = net->halt_cause;
+    const char *const detail = fate != DW_OUT_OF_REACH ? ""
+                               : cause == -ECONNRESET  ? "another took it for dead"
+                               : cause == -ETIMEDOUT
+                                   ? "it had to get a buffer back from a lost rank"
+                               : cause == -EMFILE ? "it ran out of descriptors; raise `ulimit -n`"
+                                                  : strerror(-cause);
 
-    snprintf(text, len, "%s (the job's rank %d, on %s, over %s)", causes[net->peers[rank].fate],
-             rank, dw_layout_host(net->layout, rank), dw_net_provider(net));
+    snprintf(text, len, "%s%s (the job's rank %d, on %s, over %s)", causes[fate], detail, rank,
+             dw_layout_host(net->layout, rank), dw_net_provider(net));
 }
 
 static void mark(struct dw_net *net, int rank, enum dw_fate fate)
@@ -72,17 +79,34 @@ void dw_net_hear_verdict(struct dw_net *net, const char *body, size_t len)
         dw_net_condemn(net, verdict.rank, verdict.fate);
 }
 
-static void spread(struct dw_net *net, int rank)
+void dw_net_hear_expulsion(struct dw_net *net, const struct dw_peer *from)
+{
+    if (!from->fate)
+        dw_net_give_up(net, -ECONNRESET);
+}
+
+static void tell(struct dw_net *net, int64_t target, int rank)
 {
     const struct dw_verdict verdict = {rank, net->peers[rank].fate};
-    const struct dw_header header = {.kind = DW_DEATH};
+
+    if (target != net->own.source && verdict.fate != DW_OUT_OF_REACH && !net->departing)
+        dw_net_signal(net, (int)target, (struct dw_header){.kind = DW_DEATH}, &verdict,
+                      sizeof(verdict));
+}
+
+static void spread(struct dw_net *net, int rank)
+{
     const int64_t own = net->own.source;
 
-    for (int64_t step = 1; step < net->size && verdict.fate != DW_OUT_OF_REACH; step *= 2) {
-        dw_net_signal(net, (int)((own + step) % net->size), header, &verdict, sizeof(verdict));
-        dw_net_signal(net, (int)((own + net->size - step) % net->size), header, &verdict,
-                      sizeof(verdict));
+    for (int64_t step = 1; step < net->size; step *= 2) {
+        tell(net, (own + step) % net->size, rank);
+        tell(net, (own + net->size - step) % net->size, rank);
     }
+    /* Those may all be dead. The ring of the living reaches everybody. */
+    if (net->watched != (own + 1) % net->size)
+        tell(net, net->watched, rank);
+    if (net->peers[rank].fate == DW_SILENT || net->peers[rank].fate == DW_CUT_OFF)
+        dw_net_expel(net, rank);
 }
 
 /* But for those through which the provider may yet touch the program's memory. */
@@ -123,10 +147,15 @@ static void judge_line(struct dw_net *net, int err)
 /* After a failure that says nothing of the other rank, the next tick tries again. */
 static void mend_line(struct dw_net *net)
 {
+    const int before = net->watched;
+
     while (net->peers[net->watched].fate) {
         drop_line(net);
         net->watched = (net->watched + 1) % net->size;
     }
+    for (int rank = 0; net->watched != before && rank < net->size; rank++)
+        if (net->peers[rank].fate)
+            tell(net, net->watched, rank);
     if (net->line >= 0 || net->watched == net->own.source || net->departing)
         return;
 
@@ -152,9 +181,11 @@ void dw_net_check_line(struct dw_net *net)
     }
 }
 
-/* The one way to take memory back from a provider. To the others, this rank is then dead. */
+/* The one way to take memory back from a provider. To the others, this rank is then dead.
+ * A provider that refuses is a card's, which ends its transfers by itself. */
 static void halt(struct dw_net *net)
 {
+    net->halted = true;
     if (net->endpoint.fd >= 0)
         epoll_ctl(net->epoll, EPOLL_CTL_DEL, net->endpoint.fd, NULL);
     net->endpoint.fd = -1;
@@ -167,14 +198,15 @@ static void halt(struct dw_net *net)
         abandon(net, &net->peers[rank]);
 }
 
-void dw_net_give_up(struct dw_net *net)
+void dw_net_give_up(struct dw_net *net, int err)
 {
-    net->must_halt = true;
+    if (!net->halt_cause)
+        net->halt_cause = err;
 }
 
 bool dw_net_bury(struct dw_net *net)
 {
-    const bool halts = net->must_halt && net->endpoint.ep;
+    const bool halts = net->halt_cause && !net->halted;
     const bool any = halts || net->to_bury;
 
     if (halts)
@@ -184,8 +216,7 @@ bool dw_net_bury(struct dw_net *net)
 
         net->to_bury = net->peers[rank].next_to_bury;
         abandon(net, &net->peers[rank]);
-        if (!net->departing)
-            spread(net, rank);
+        spread(net, rank);
         mend_line(net);
         net->pokes++;
     }
@@ -198,9 +229,9 @@ void dw_net_tick(struct dw_net *net)
     for (struct dw_link *link = net->busy.next; link != &net->busy; link = link->next) {
         struct dw_peer *const peer = DW_CONTAINER(link, struct dw_peer, busy);
 
-        if (peer->fate)
-            net->must_halt |= ++peer->stuck_ticks > GRACE_TICKS;
-        else if (++peer->quiet_ticks > net->timeout_s * TICKS_PER_SECOND)
+        if (peer->fate && ++peer->stuck_ticks > GRACE_TICKS)
+            dw_net_give_up(net, -ETIMEDOUT);
+        else if (!peer->fate && ++peer->quiet_ticks > net->timeout_s * TICKS_PER_SECOND)
             dw_net_condemn(net, (int)(peer - net->peers), DW_SILENT);
     }
     mend_line(net);

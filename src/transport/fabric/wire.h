@@ -16,9 +16,10 @@ enum { DW_WIRE_VERSION = 1 };
 enum dw_message_kind {
     DW_REQUEST, /* Gets one reply. */
     DW_REPLY,
-    DW_NOTE,  /* Gets none. */
-    DW_POKE,  /* Look again at the locks that you wait for. */
-    DW_DEATH, /* A struct dw_verdict. */
+    DW_NOTE,      /* Gets none. */
+    DW_POKE,      /* Look again at the locks that you wait for. */
+    DW_DEATH,     /* A struct dw_verdict. */
+    DW_EXPULSION, /* You are taken for dead. */
     DW_MESSAGE_KINDS,
 };
 

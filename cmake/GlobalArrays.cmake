@@ -1,0 +1,21 @@
+# For the tests and benchmarks: Debian's libraries for one MPI, openmpi or mpich. Sets armci_mpi and
+# global_arrays to what to link, or to nothing.
+function(find_global_arrays name)
+    find_path(GA_INCLUDE_DIR ga.h)
+    find_library(ARMCI_MPI_${name} armci-${name})
+    find_library(GA_${name} ga-${name})
+    find_library(SCALAPACK_${name} scalapack-${name})
+    find_library(LAPACK_LIBRARY lapack)
+    find_library(BLAS_LIBRARY blas)
+    find_library(GFORTRAN_LIBRARY libgfortran.so.5)
+    set(libraries ${GA_${name}} ${SCALAPACK_${name}} ${LAPACK_LIBRARY} ${BLAS_LIBRARY}
+        ${GFORTRAN_LIBRARY} -lm)
+    if(NOT GA_INCLUDE_DIR OR libraries MATCHES NOTFOUND)
+        set(libraries "")
+    endif()
+    set(global_arrays "${libraries}" PARENT_SCOPE)
+    set(armci_mpi "" PARENT_SCOPE)
+    if(ARMCI_MPI_${name})
+        set(armci_mpi ${ARMCI_MPI_${name}} PARENT_SCOPE)
+    endif()
+endfunction()
