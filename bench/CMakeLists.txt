@@ -42,3 +42,18 @@ dowel_peer_benches(rma "${DOWEL_BENCH_MPIS}")
 dowel_peer_benches(collectives "${DOWEL_BENCH_MPIS}")
 dowel_peer_benches(network "${DOWEL_BENCH_MPIS}")
 dowel_peer_benches(cache "${DOWEL_BENCH_UCXS}" dowel::hooks)
+
+include(${PROJECT_SOURCE_DIR}/cmake/GlobalArrays.cmake)
+find_global_arrays(openmpi)
+if(COMMAND dowel_armci AND bench_openmpi_FOUND AND armci_mpi AND global_arrays)
+    dowel_armci(bench-armci PkgConfig::bench_openmpi)
+    add_library(bench_armci_objects OBJECT armci.c)
+    target_link_libraries(bench_armci_objects PRIVATE PkgConfig::bench_openmpi)
+    dowel_strict(bench_armci_objects)
+    dowel_bench(bench_armci_dowel $<TARGET_OBJECTS:bench_armci_objects> ${global_arrays}
+        bench-armci)
+    dowel_bench(bench_armci_mpi $<TARGET_OBJECTS:bench_armci_objects> ${global_arrays} ${armci_mpi}
+        PkgConfig::bench_openmpi)
+else()
+    message(STATUS "No benchmark against ARMCI-MPI: it needs Global Arrays and Open MPI")
+endif()

@@ -80,6 +80,25 @@ static double time_once(const struct row *row, const struct contender *contender
     return row->agree ? row->agree(elapsed) : elapsed;
 }
 
+static uint64_t calibrate(const struct row *row, const struct contender *contender)
+{
+    uint64_t n = 1;
+
+    while (time_once(row, contender, n, 0) < ROUND_NS / 2)
+        n *= 2;
+    return n;
+}
+
+double time_alone(const struct row *row, const struct contender *contender)
+{
+    const uint64_t n = calibrate(row, contender);
+    double times[ROUNDS];
+
+    for (unsigned round = 0; round < ROUNDS; round++)
+        times[round] = time_once(row, contender, n, round) / (double)n;
+    return median(times, ROUNDS);
+}
+
 void compare(const struct row *row, const struct contender *contenders, size_t count)
 {
     double times[MAX_CONTENDERS][ROUNDS];
@@ -87,8 +106,7 @@ void compare(const struct row *row, const struct contender *contenders, size_t c
     uint64_t n[MAX_CONTENDERS];
 
     for (size_t i = 0; i < count; i++)
-        for (n[i] = 1; time_once(row, &contenders[i], n[i], 0) < ROUND_NS / 2;)
-            n[i] *= 2;
+        n[i] = calibrate(row, &contenders[i]);
     for (unsigned round = 0; round < ROUNDS; round++) {
         for (size_t turn = 0; turn < count; turn++) {
             const size_t i = (turn + round) % count;

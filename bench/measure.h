@@ -33,6 +33,9 @@ double median(double *values, size_t count);
  * median times and the median of the rounds' ratios. */
 void compare(const struct row *row, const struct contender *contenders, size_t count);
 
+/* The median time of one that cannot share a process with its peer. */
+double time_alone(const struct row *row, const struct contender *contender);
+
 /* Times are in nanoseconds. */
 void print_ratio(const struct row *row, const char *peer, double ours, double theirs, double ratio);
 

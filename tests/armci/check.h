@@ -38,6 +38,7 @@ static inline int pass(void)
     MPI_Barrier(MPI_COMM_WORLD);
     if (me == 0)
         printf("passed on %d ranks\n", nproc);
+    fflush(stdout);
     return MPI_Finalize();
 }
 

@@ -29,6 +29,7 @@ program ga_fortran
 
     if (.not. (ga_destroy(a) .and. ga_destroy(b))) call ga_error('ga_destroy failed', 1)
     if (ga_nodeid() == 0) print '(a, i0, a)', 'passed on ', nproc, ' ranks'
+    flush (6)
     call ga_terminate()
     call mpi_finalize(status)
 end program

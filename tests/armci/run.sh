@@ -15,8 +15,7 @@ for count in "${counts[@]}"; do
             echo "skipped: $name needs libglobalarrays-dev, ScaLAPACK and gfortran"
             continue
         fi
-        TIME_LIMIT=120 expect 0 "${launch[@]}" "$count" "$2_$name"
-        shows "^passed on $count ranks"
+        TIME_LIMIT=120 expect_lines "^passed on $count ranks" 1 "${launch[@]}" "$count" "$2_$name"
         [ "$name" != calls ] || shows '^\[0\] ARMCI Error: ARMCI_Malloc of 35184372088832 bytes failed'
     done
 done
@@ -25,10 +24,10 @@ if [ -x "$2_random_reference" ]; then
     # MPICH spins, so ARMCI-MPI crawls with more ranks than cores.
     for count in "${counts[@]}"; do
         [ "$1" = mpirun.openmpi ] || [ "$count" -le "$(nproc)" ] || continue
-        OMPI_MCA_osc=pt2pt TIME_LIMIT=200 expect 0 "${launch[@]}" "$count" "$2_random_reference" "$seed"
-        shows '^digest' "$count"
+        OMPI_MCA_osc=pt2pt TIME_LIMIT=200 expect_lines '^digest' "$count" \
+            "${launch[@]}" "$count" "$2_random_reference" "$seed"
         grep '^digest' "$out" > "$scratch/wanted"
-        expect 0 "${launch[@]}" "$count" "$2_random" "$seed"
+        expect_lines '^digest' "$count" "${launch[@]}" "$count" "$2_random" "$seed"
         grep '^digest' "$out" | diff - "$scratch/wanted" || fail "the runtimes differ on $count ranks"
     done
 else

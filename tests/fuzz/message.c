@@ -29,7 +29,7 @@ static int allgather(void *ctx, const void *mine, void *all, size_t len)
 static void *join(void *arg)
 {
     struct member *const self = arg;
-    const struct dowel_init_opts opts = {sizeof(opts), allgather, self, self->rank, 2, 0};
+    const struct dowel_init_opts opts = {sizeof(opts), allgather, self, self->rank, 2, 0, NULL};
 
     OK(dowel_init(&opts, &self->world));
     for (size_t i = 0; i < COUNT(self->gmems); i++)

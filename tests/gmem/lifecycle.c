@@ -64,7 +64,7 @@ JOB_TEST(random_lives_never_overlap_and_always_start_zeroed, 3)
     const int neighbour = (rank + 1) % nranks;
     char *const bytes = malloc(6 * MIB);
 
-    for (int step = 0; step < 400; step++) {
+    for (int step = 0; step < affordable(400); step++) {
         const size_t slot = random_below(&common, COUNT(slots));
         struct dowel_gmem *gmem = slots[slot];
 

@@ -51,6 +51,16 @@ nm -D --defined-only "$library" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 
 grep -h -o '^DOWEL_API [^(]*' "$prefix"/include/dowel/*.h | grep -o 'dowel_[a-z0-9_]*$' | sort > declared
 expect 0 diff exported declared
 
+if [ -e "$libdir/libdowel-armci.so" ]; then
+    echo "ARMCI, by pkg-config and as a prefix of its own"
+    read -r -a flags < <(pkg-config --cflags --libs dowel-armci)
+    expect 0 mpicc "$source_dir/tests/armci/calls.c" -o relinked "${flags[@]}"
+    expect_lines '^passed' 1 ./relinked
+    expect 0 mpicc "$source_dir/tests/armci/calls.c" -o alone -I "$libdir/dowel/armci/include" \
+        -L "$libdir/dowel/armci/lib" -larmci
+    expect_lines '^passed' 1 ./alone
+fi
+
 for plugin in "$libdir"/libdowel-*.so; do
     [ "${plugin##*/}" != libdowel-hooks.so ] || continue
     expect 0 ldd "$plugin"

@@ -12,8 +12,7 @@ shows 'between nodes, (net|tcp)' 8
 expect failure "${launch[@]}" "$2" crash
 shows 'sum' 0
 if [ $# -gt 2 ]; then
-    expect 0 "${launch[@]}" "$3" twice
-    shows '^rank . of 4: sum 10$' 8
+    expect_lines '^rank . of 4: sum 10$' 8 "${launch[@]}" "$3" twice
 fi
 FI_PROVIDER=none expect failure "${launch[@]}" "$2"
 shows 'on host[01]: libfabric has no provider .* FI_PROVIDER none'

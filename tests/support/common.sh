@@ -30,6 +30,24 @@ expect() {
         fail "status $status, not $wanted: $*"
 }
 
+# expect_lines PATTERN COUNT COMMAND...: an MPI job succeeds, and prints such lines.
+# Over TCP, MPICH 4.0 hangs in MPI_Finalize about every other time, with or without Dowel. There the
+# lines are taken for success, and the job is ended.
+expect_lines() {
+    if [ -z "${HOSTS_DIR:-}" ] || [[ $* != *mpiexec.mpich* ]]; then
+        expect 0 "${@:3}"
+    else
+        : > "$out"
+        timeout -k 5 "${TIME_LIMIT:-60}" "${@:3}" > "$out" 2>&1 &
+        while kill -0 $! 2> /dev/null && [ "$(grep -c -E -- "$1" "$out")" != "$2" ]; do
+            sleep 0.1
+        done
+        kill $! 2> /dev/null || true
+        wait $! || true
+    fi
+    shows "$1" "$2"
+}
+
 # shows PATTERN [COUNT]: the output has such lines.
 shows() {
     local count

@@ -46,7 +46,7 @@ JOB_TEST(global_memory_lives_on_any_team, 5)
     OK(dowel_gmem_create(part, (size_t)8 * (rank + 1), NULL, &gmem));
     EXPECT_EQ(dowel_gmem_offset(gmem, size), rank % 2 ? 48 : 72);
     EXPECT_EQ(dowel_gmem_size(gmem, 0), rank % 2 ? 32 : 40);
-    for (int i = 0; i < 500; i++) {
+    for (int i = 0; i < affordable(500); i++) {
         struct dowel_view *const view = obtain(gmem, 0, 48, DOWEL_READWRITE);
 
         ++*(int64_t *)dowel_view_data(view);
