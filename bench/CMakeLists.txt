@@ -15,6 +15,11 @@ dowel_bench(bench_footprint footprint.c)
 dowel_bench(bench_job job.c)
 dowel_bench(bench_pool pool.c)
 
+# It calls the driver through the library's own table.
+add_executable(bench_gpu gpu.c measure.c)
+target_link_libraries(bench_gpu PRIVATE dowel_internal ${CMAKE_DL_LIBS})
+dowel_strict(bench_gpu)
+
 dowel_bench(bench_cache_costs cache_costs.c dowel::hooks)
 
 # One program for each peer, from entries of the form name=pkg-config-file.

@@ -1,6 +1,6 @@
-foreach(example hello matmul)
+foreach(example gpu_handover hello matmul)
     add_executable(${example} ${example}.c)
-    target_link_libraries(${example} PRIVATE dowel::dowel)
+    target_link_libraries(${example} PRIVATE dowel::dowel ${CMAKE_DL_LIBS})
     dowel_strict(${example})
 endforeach()
 

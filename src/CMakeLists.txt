@@ -4,12 +4,15 @@ add_library(dowel_objects OBJECT
     base/helper.c
     base/load.c
     base/log.c
+    base/machine.c
     base/opts.c
     base/per_thread.c
     base/room.c
+    base/segment.c
     base/store.c
     base/unix.c
     base/version.c
+    base/vital.c
     base/wait.c
     simd/portable.c
     simd/simd.c
@@ -36,6 +39,20 @@ add_library(dowel_objects OBJECT
     pool/pins.c
     pool/pool.c
     pool/space.c
+    gpu/add.c
+    gpu/add_ptx.c
+    gpu/clerk.c
+    gpu/copy.c
+    gpu/driver.c
+    gpu/export.c
+    gpu/gpu.c
+    gpu/host.c
+    gpu/import.c
+    gpu/mapping.c
+    gpu/opening.c
+    gpu/source.c
+    gpu/station.c
+    gpu/ticket.c
     boot/boot.c
     boot/layout.c
     boot/pmi.c
@@ -61,6 +78,7 @@ add_library(dowel_objects OBJECT
     team/arrival.c
     team/collective.c
     team/far_arrival.c
+    team/job_gpu.c
     team/levels.c
     team/place.c
     team/post.c
@@ -75,6 +93,7 @@ add_library(dowel_objects OBJECT
     gmem/batch.c
     gmem/copy.c
     gmem/describe.c
+    gmem/devices.c
     gmem/elements.c
     gmem/errand.c
     gmem/guard.c

@@ -69,6 +69,7 @@ endif()
 
 include(cache/tests.cmake)
 include(fuzz/tests.cmake)
+include(gpu/tests.cmake)
 include(net/tests.cmake)
 
 # The rest load libraries that no sanitizer has instrumented, or link programs without one.

@@ -8,6 +8,7 @@
 #include <dowel/collective.h>
 #include <dowel/domain.h>
 #include <dowel/gmem.h>
+#include <dowel/gpu.h>
 #include <dowel/pool.h>
 #include <dowel/team.h>
 #include <dowel/transfer.h>

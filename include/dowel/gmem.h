@@ -10,9 +10,18 @@ extern "C" {
 
 struct dowel_gmem;
 
+enum {
+    /** This rank's part lives on a GPU. Its buffers may then be device memory too. */
+    DOWEL_GMEM_ON_DEVICE = 1,
+    /** Its part is the host's, but its buffers may be device memory. */
+    DOWEL_GMEM_DEVICE_BUFFERS = 2,
+};
+
 struct dowel_gmem_opts {
     size_t size;      /**< sizeof(struct dowel_gmem_opts). */
     const char *name; /**< For dowel_gmem_describe(); its first 31 bytes are copied. */
+    uint32_t flags;   /**< DOWEL_GMEM_*. Ranks may differ. */
+    int32_t device;   /**< Whose primary context has the part, if the thread has no current one. */
 };
 
 /**
@@ -23,6 +32,7 @@ struct dowel_gmem_opts {
  * @param gmem        Set only on success; free with dowel_gmem_destroy().
  *
  * @retval -ENOMEM  The parts together exceed what the machine or a rank's cgroup has left.
+ * @retval -ENOENT  A GPU was asked for, and there is no driver; -ENODEV, no device.
  * @retval -EFBIG   A part exceeds `ulimit -f`, which also applies to shared memory.
  */
 DOWEL_API int dowel_gmem_create(struct dowel_team *team, size_t local_size,
@@ -49,7 +59,8 @@ DOWEL_API int dowel_gmem_resize(struct dowel_gmem *gmem, size_t local_size);
  */
 DOWEL_API int dowel_gmem_destroy(struct dowel_gmem *gmem);
 
-/** This rank's part, 64 B-aligned; NULL if it is empty. Direct access takes no lock. */
+/** This rank's part, 64 B-aligned; NULL if it is empty. Direct access takes no lock. On a GPU, it
+ * is a device pointer. */
 DOWEL_API void *dowel_gmem_local(struct dowel_gmem *gmem);
 
 /** Where a rank's part starts. rank == team size gives the total; a bad rank, UINT64_MAX. */

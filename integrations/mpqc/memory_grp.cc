@@ -72,7 +72,7 @@ int gather(void *ctx, const void *mine, void *all, size_t len)
 DowelMemoryGrp::DowelMemoryGrp(const sc::Ref<sc::KeyVal> &keyval) : sc::MsgMemoryGrp(keyval)
 {
     dowel_init_opts init{};
-    const dowel_gmem_opts opts{sizeof(opts), "MPQC"};
+    const dowel_gmem_opts opts{sizeof(opts), "MPQC", 0, 0};
 
     init.size = sizeof(init);
     init.allgather = gather;

@@ -26,3 +26,14 @@ int dw_load(const char *library, const struct dw_symbol *symbols, size_t count)
     }
     return 0;
 }
+
+void dw_load_optional(const char *library, const struct dw_symbol *symbol)
+{
+    void *const handle = dlopen(library, RTLD_NOW | RTLD_NOLOAD);
+    const void *const address = handle ? dlsym(handle, symbol->name) : NULL;
+
+    if (address)
+        memcpy(symbol->slot, &address, sizeof(address));
+    if (handle)
+        dlclose(handle);
+}

@@ -11,4 +11,7 @@ struct dw_symbol {
 /* Load an optional library for the rest of the process's life, and fill every slot; or -ENOENT. */
 int dw_load(const char *library, const struct dw_symbol *symbols, size_t count);
 
+/* Fill one more slot from a library that is loaded, if it has the symbol. */
+void dw_load_optional(const char *library, const struct dw_symbol *symbol);
+
 #endif

@@ -4,25 +4,12 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/error.h"
-#include "base/fd.h"
+#include "base/machine.h"
 
 _Static_assert(sizeof(struct dw_card) <= DW_BOOT_MAX_BYTES, "a card must fit in one allgather");
-
-/* 0 without procfs. */
-static uint64_t machine_id(void)
-{
-    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    unsigned char text[64];
-    const ssize_t len = fd < 0 ? 0 : read(fd, text, sizeof(text));
-    uint64_t hash = 0;
-
-    for (ssize_t i = 0; i < len; i++)
-        hash = (hash ^ text[i]) * 0x100000001b3U;
-    dw_close(&fd);
-    return hash;
-}
 
 int dw_card_write(const struct dw_boot *boot, struct dw_card *card)
 {
@@ -39,7 +26,7 @@ int dw_card_write(const struct dw_boot *boot, struct dw_card *card)
     card->socket = random[0];
     memcpy(card->secret, &random[1], sizeof(card->secret));
     gethostname(card->where.host, sizeof(card->where.host) - 1);
-    card->where.machine = machine_id();
+    card->where.machine = dw_machine_id();
     card->where.network = stat("/proc/self/ns/net", &network) ? 0 : network.st_ino;
     return 0;
 }

@@ -180,8 +180,10 @@ static bool evict_for(struct dowel_cache *other, void *ctx)
     const struct dowel_region *const region = ctx;
     const struct dowel_domain *const theirs = other->domain;
 
-    return (theirs == region->domain || (theirs->backend && region->domain->backend &&
-                                         !(theirs->ops.flags & DOWEL_DOMAIN_CONFINED))) &&
+    return (theirs == region->domain ||
+            (theirs->backend && region->domain->backend &&
+             !((theirs->ops.flags | region->domain->ops.flags) & DOWEL_DOMAIN_DEVICE) &&
+             !(theirs->ops.flags & DOWEL_DOMAIN_CONFINED))) &&
            dowel_cache_evict(other, region->len);
 }
 

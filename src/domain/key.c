@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "domain/domain.h"
 
 enum { HEADER, KIND, ADDR, LEN, REMOTE_ADDR, KEY, CHECKSUM, WORDS };
@@ -14,20 +15,9 @@ enum { MAGIC = 0x4b4c5744, VERSION = 1, VERSION_SHIFT = 32, ACCESS_SHIFT = 40 };
 
 _Static_assert(PACKED_BYTES <= DOWEL_KEY_MAX, "the promised room must be enough");
 
-/* FNV-1a. Each step is one-to-one, so a change to any one byte always shows. */
-static uint64_t hash(const void *data, size_t len)
-{
-    const unsigned char *const bytes = data;
-    uint64_t sum = 0xcbf29ce484222325U;
-
-    for (size_t i = 0; i < len; i++)
-        sum = (sum ^ bytes[i]) * 0x100000001b3U;
-    return sum;
-}
-
 static uint64_t kind_of(const struct dowel_domain *domain)
 {
-    return hash(domain->name, strlen(domain->name));
+    return dw_hash(domain->name, strlen(domain->name));
 }
 
 static int pack(const struct dowel_region *region, void *buf, size_t len)
@@ -57,7 +47,7 @@ static int pack(const struct dowel_region *region, void *buf, size_t len)
                        domain->name, err);
     for (size_t i = 0; i < CHECKSUM; i++)
         words[i] = htole64(words[i]);
-    words[CHECKSUM] = htole64(hash(words, CHECKSUM * sizeof(uint64_t)));
+    words[CHECKSUM] = htole64(dw_hash(words, CHECKSUM * sizeof(uint64_t)));
     memcpy(buf, words, PACKED_BYTES);
     return (int)PACKED_BYTES;
 }
@@ -76,7 +66,7 @@ static int unpack(const struct dowel_domain *domain, const void *buf, size_t len
         return dw_fail_null(!domain ? "domain" : !buf ? "buf" : "key");
     memcpy(words, buf, dw_min(len, PACKED_BYTES));
 
-    const uint64_t sum = hash(words, CHECKSUM * sizeof(uint64_t));
+    const uint64_t sum = dw_hash(words, CHECKSUM * sizeof(uint64_t));
 
     for (size_t i = 0; i < WORDS; i++)
         words[i] = le64toh(words[i]);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "gmem/bytes.h"
 #include "gmem/elements.h"
 #include "gmem/guard.h"
 #include "gmem/serve.h"
@@ -82,14 +83,14 @@ static int add_piece(struct adder *adder, const struct dw_part *part, uint64_t o
     if (err)
         return err;
 
-    adder->sum.add(dw_part_address(part, offset), src, len, adder->sum.scale);
-    if (adder->guard.whole_chunk) {
+    err = dw_bytes_add(gmem, &adder->sum, dw_part_bytes(gmem, part, offset), src, len);
+    if (adder->guard.whole_chunk && part->reach) {
         adder->lo = part->start + dw_round_down(offset - part->start, DW_CHUNK);
         adder->len = dw_min(DW_CHUNK, dw_part_left(part, adder->lo));
         adder->address = dw_part_address(part, adder->lo);
         adder->spent = len;
     }
-    return 0;
+    return err;
 }
 
 static int add_pieces(struct adder *adder, uint64_t offset, const char *src, uint64_t len)
@@ -103,7 +104,7 @@ static int add_pieces(struct adder *adder, uint64_t offset, const char *src, uin
         const uint64_t in_chunk = DW_CHUNK - (at - part->start) % DW_CHUNK;
 
         piece = dw_min(len - done, dw_part_left(part, at));
-        if (part->reach) {
+        if (part->data) {
             piece = dw_max(dw_round_down(dw_min(piece, in_chunk), size), size);
             err = add_piece(adder, part, at, src + done, &piece);
         } else {
@@ -126,8 +127,10 @@ DW_NOINLINE static int add_run_slowly(struct adder *adder, uint64_t offset, cons
     if (!copy)
         return dw_fail_alloc("a copy of a source that overlaps its own range");
 
-    const int err = add_pieces(adder, offset, memcpy(copy, src, len), len);
+    int err = dw_bytes_copy(adder->gmem, copy, src, len);
 
+    if (!err)
+        err = add_pieces(adder, offset, copy, len);
     free(copy);
     return err;
 }
@@ -161,7 +164,7 @@ static bool plainly_fine(const struct adder *adder, const struct dw_shape *shape
         shape->scattered || !shape->bytes ? NULL : dw_part_at(adder->gmem, offset);
 
     if (!part || shape->extent > dw_part_left(part, offset) ||
-        (part->reach ? !dw_table_quiet(dw_part_table(part)) : adder->gmem->remote->nviews != 0))
+        (part->data ? !dw_table_quiet(dw_part_table(part)) : adder->gmem->remote->nviews != 0))
         return false;
 
     uint64_t bits = offset - part->start;
@@ -176,6 +179,8 @@ static void choose_sum(struct adder *adder, const void *scale)
     const struct dw_kernels *const kernels = adder->gmem->kernels;
 
     adder->sum.add = scale ? kernels->add_scaled[adder->type] : kernels->add[adder->type];
+    adder->sum.type = adder->type;
+    adder->sum.scaled = scale != NULL;
     if (scale)
         dw_copy(kernels, adder->sum.scale, scale, dw_type_size(adder->type));
 }
@@ -188,8 +193,7 @@ static int add_runs(struct adder *adder, const struct dw_shape *shape)
     return err;
 }
 
-DW_NOINLINE static int add_across_nodes(struct adder adder, const struct dw_shape *shape,
-                                        bool scaled)
+DW_NOINLINE static int add_across_nodes(struct adder adder, const struct dw_shape *shape)
 {
     struct dw_batch own;
     struct dw_batch *const batch = dw_batch_begin(adder.gmem, &own, !adder.request);
@@ -197,7 +201,7 @@ DW_NOINLINE static int add_across_nodes(struct adder adder, const struct dw_shap
 
     dw_packer_begin(&packer, batch, DW_ACCUMULATE, shape);
     packer.head.type = adder.type;
-    packer.head.scaled = scaled;
+    packer.head.scaled = adder.sum.scaled;
     memcpy(packer.head.scale, adder.sum.scale, sizeof(packer.head.scale));
     adder.packer = &packer;
     return dw_batch_end(batch, dw_packer_flush(&packer, add_runs(&adder, shape)), adder.request);
@@ -251,8 +255,8 @@ static int add_shape(struct dowel_gmem *gmem, struct dw_shape *shape, enum dowel
     if (!plainly_fine(&adder, shape))
         err = dw_shape_walk(shape, check_run, &adder);
     if (!err)
-        err = dw_shape_may_be_remote(gmem, shape) ? add_across_nodes(adder, shape, scale != NULL)
-                                                  : add_runs(&adder, shape);
+        err = gmem->remote && dw_shape_out_of_reach(gmem, shape) ? add_across_nodes(adder, shape)
+                                                                 : add_runs(&adder, shape);
     if (err)
         return err;
     dw_count_transfer(dw_tally_of(gmem), DW_ACCUMULATES, shape->bytes);

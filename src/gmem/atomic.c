@@ -1,5 +1,6 @@
 /* Integer atomics. They take the same latch as accumulates, whose vector adds are not atomic. */
 #include "base/error.h"
+#include "gmem/bytes.h"
 #include "gmem/elements.h"
 #include "gmem/guard.h"
 #include "gmem/remote_lock.h"
@@ -67,6 +68,26 @@ static int check(const struct dowel_gmem *gmem, uint64_t offset, size_t size)
     return err;
 }
 
+/* Then drops the guard. */
+static int apply_guarded(const struct dowel_gmem *gmem, const struct dw_part *part, uint64_t offset,
+                         struct change change, struct dw_guard *guard, int64_t *old)
+{
+    char *const address = dw_part_bytes(gmem, part, offset);
+    int64_t words[2] = {0};
+    int err = 0;
+
+    if (!dw_part_on_device(gmem, part)) {
+        *old = apply(address, change);
+    } else if (!(err = dw_gpu_copy(dw_gmem_gpu(gmem), words, address, change.size))) {
+        words[1] = words[0];
+        *old = apply(&words[1], change);
+        if (words[1] != words[0])
+            err = dw_gpu_copy(dw_gmem_gpu(gmem), address, &words[1], change.size);
+    }
+    dw_guard_drop(guard);
+    return err;
+}
+
 int dw_atomic_delivered(const struct dowel_gmem *gmem, const struct dw_atomic_order *order,
                         int64_t *before)
 {
@@ -79,13 +100,9 @@ int dw_atomic_delivered(const struct dowel_gmem *gmem, const struct dw_atomic_or
         return -EPROTO;
 
     const int err = dw_guard_try(gmem, part, order->offset, order->size, &guard);
+    const struct change change = {order->action, order->size, order->expected, order->value};
 
-    if (err)
-        return err;
-    *before = apply(part->data + at,
-                    (struct change){order->action, order->size, order->expected, order->value});
-    dw_guard_drop(&guard);
-    return 0;
+    return err ? err : apply_guarded(gmem, part, order->offset, change, &guard, before);
 }
 
 /* Gives the reply's status. */
@@ -136,11 +153,7 @@ static int change_here(const struct dowel_gmem *gmem, const struct dw_part *part
     struct dw_guard guard;
     const int err = dw_guard_take(gmem, part, offset, change.size, &guard);
 
-    if (err)
-        return err;
-    *old = apply(dw_part_address(part, offset), change);
-    dw_guard_drop(&guard);
-    return 0;
+    return err ? err : apply_guarded(gmem, part, offset, change, &guard, old);
 }
 
 DW_NOINLINE static int change_slowly(const struct dowel_gmem *gmem, uint64_t offset,
@@ -154,7 +167,7 @@ DW_NOINLINE static int change_slowly(const struct dowel_gmem *gmem, uint64_t off
     const struct dw_part *const part = dw_part_at(gmem, offset);
     int64_t old = 0;
 
-    err = (part->reach ? change_here : change_there)(gmem, part, offset, change, &old);
+    err = (part->data ? change_here : change_there)(gmem, part, offset, change, &old);
     if (!err)
         finish(dw_tally_of(gmem), change.size, old, before);
     return err;

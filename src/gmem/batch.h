@@ -86,6 +86,9 @@ void dw_errand_request(const struct dowel_gmem *gmem, struct dw_batch *batch,
 void dw_errand_move(const struct dowel_gmem *gmem, struct dw_batch *batch,
                     struct dw_errand *errand);
 
+/* For a receipt that meets an error, whose message is set. */
+void dw_errand_fail(struct dw_errand *errand, int err);
+
 /* Copies a reply whose status is 0 to buf. */
 dw_receipt_fn dw_receive_answer;
 

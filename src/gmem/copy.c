@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "gmem/bytes.h"
 #include "gmem/remote_copy.h"
 #include "gmem/thread.h"
 
@@ -19,37 +20,46 @@ DW_INLINE void move(const struct dw_kernels *kernels, enum dw_direction directio
     dw_copy(kernels, direction == DW_GET ? buf : global, direction == DW_GET ? global : buf, len);
 }
 
-void dw_copy_range(const struct dowel_gmem *gmem, enum dw_direction direction, uint64_t offset,
-                   char *buf, uint64_t len)
+int dw_copy_range(const struct dowel_gmem *gmem, enum dw_direction direction, uint64_t offset,
+                  char *buf, uint64_t len)
 {
-    for (uint64_t done = 0, piece; done < len; done += piece) {
+    int err = 0;
+
+    for (uint64_t done = 0, piece; !err && done < len; done += piece) {
         const struct dw_part *const part = dw_part_at(gmem, offset + done);
+        char *const global = dw_part_bytes(gmem, part, offset + done);
 
         piece = dw_min(len - done, dw_part_left(part, offset + done));
-        move(gmem->kernels, direction, dw_part_address(part, offset + done), buf + done, piece);
+        err = direction == DW_GET ? dw_bytes_copy(gmem, buf + done, global, piece)
+                                  : dw_bytes_copy(gmem, global, buf + done, piece);
     }
+    return err;
 }
 
-/* If the buffer is itself in the range, one part's piece could overwrite the next one's source. */
-DW_NOINLINE static int copy_across_parts(const struct dowel_gmem *gmem, enum dw_direction direction,
-                                         uint64_t offset, char *buf, uint64_t len)
+int dw_copy_aliased(const struct dowel_gmem *gmem, enum dw_direction direction, uint64_t offset,
+                    char *buf, uint64_t len)
 {
-    if (!dw_gmem_aliases(gmem, offset, buf, len)) {
-        dw_copy_range(gmem, direction, offset, buf, len);
-        return 0;
-    }
-
     char *const copy = malloc(len);
 
     if (!copy)
         return dw_fail_alloc("a copy of a buffer that overlaps its own range");
-    if (direction == DW_PUT)
-        memcpy(copy, buf, len);
-    dw_copy_range(gmem, direction, offset, copy, len);
-    if (direction == DW_GET)
-        memcpy(buf, copy, len);
+
+    int err = direction == DW_PUT ? dw_bytes_copy(gmem, copy, buf, len) : 0;
+
+    if (!err)
+        err = (gmem->remote ? dw_remote_copy_range : dw_copy_range)(gmem, direction, offset, copy,
+                                                                    len);
+    if (!err && direction == DW_GET)
+        err = dw_bytes_copy(gmem, buf, copy, len);
     free(copy);
-    return 0;
+    return err;
+}
+
+DW_NOINLINE static int copy_across_parts(const struct dowel_gmem *gmem, enum dw_direction direction,
+                                         uint64_t offset, char *buf, uint64_t len)
+{
+    return (dw_gmem_aliases(gmem, offset, buf, len) ? dw_copy_aliased : dw_copy_range)(
+        gmem, direction, offset, buf, len);
 }
 
 DW_INLINE int copy_run(struct mover *mover, enum dw_direction direction, uint64_t offset, char *buf,
@@ -85,7 +95,7 @@ static int copy_shape(const char *operation, const struct dowel_gmem *gmem,
     struct mover mover = {.gmem = gmem, .kernels = gmem->kernels};
     uint64_t id = 0;
 
-    if (dw_shape_may_be_remote(gmem, shape))
+    if (dw_shape_out_of_reach(gmem, shape))
         err = dw_remote_copy(gmem, direction, shape, request ? &id : NULL);
     else if (direction == DW_GET)
         err = dw_shape_walk(shape, get_run, &mover);

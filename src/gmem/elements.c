@@ -33,12 +33,12 @@ int dw_elements_check(const struct dowel_gmem *gmem, uint64_t offset, uint64_t l
                            "of rank %d's part, at %" PRIu64,
                            size, at + dw_round_down(piece, size), dw_part_rank(gmem, part),
                            at + piece);
-        if (part->reach && dw_table_quiet(dw_part_table(part)))
+        if (part->data && dw_table_quiet(dw_part_table(part)))
             continue;
 
         const struct dw_claim turn = dw_claim_turn(gmem, part, at, piece);
         const int err =
-            part->reach ? dw_range_check_own(&turn) : dw_remote_check_own(gmem, at, piece);
+            part->data ? dw_range_check_own(&turn) : dw_remote_check_own(gmem, at, piece);
 
         if (err)
             return err;

@@ -21,6 +21,11 @@ static void record(struct dw_errand *errand, int err, const char *why, size_t le
     }
 }
 
+void dw_errand_fail(struct dw_errand *errand, int err)
+{
+    record(errand, err, dowel_last_error(), strlen(dowel_last_error()));
+}
+
 static void come_back(struct dw_op *op, int status, const char *body, size_t len)
 {
     static const char malformed[] = "a reply from another node is malformed";

@@ -18,11 +18,13 @@
 struct dw_part {
     uint64_t start;
     uint64_t size;
-    uint64_t reach; /* The size, or 0 if the part is on another node, and so not mapped. */
-    char *data;
+    uint64_t
+        reach;  /* The size, or 0 if the CPU cannot simply copy: on another node, or near GPUs. */
+    char *data; /* NULL unless it is near: on this node, and not empty. */
     uint64_t stripe_mask;
 };
 
+struct dw_devices;
 struct dw_remote;
 struct dw_tally;
 struct dw_thread;
@@ -39,7 +41,8 @@ struct dowel_gmem {
     struct dw_tally *home_tally;
     size_t tally_index;
 
-    struct dw_remote *remote; /* NULL if all ranks are on one node. */
+    struct dw_remote *remote;   /* NULL if all ranks are on one node. */
+    struct dw_devices *devices; /* NULL unless some rank has asked for a GPU. */
     struct dw_pending pending;
     /* Releases by threads that could not get a tally. */
     _Atomic uint64_t untallied_releases;
@@ -48,6 +51,8 @@ struct dowel_gmem {
     uint64_t id;
     struct dw_block block;
     char name[32];
+    uint32_t flags;
+    void *context; /* In which this rank's part lives, or NULL. */
 
     /* One for each rank, then an empty one that starts at the total. */
     struct dw_part parts[];
@@ -103,7 +108,7 @@ DW_INLINE char *dw_part_address(const struct dw_part *part, uint64_t offset)
     return part->data + (offset - part->start);
 }
 
-/* The mapped part that holds the whole of a range, which need not be valid; or NULL. */
+/* The part within reach that holds the whole of a range, which need not be valid; or NULL. */
 DW_INLINE const struct dw_part *dw_part_holding(const struct dowel_gmem *gmem, uint64_t offset,
                                                 uint64_t len)
 {
@@ -115,8 +120,8 @@ DW_INLINE const struct dw_part *dw_part_holding(const struct dowel_gmem *gmem, u
     return dw_likely(len <= dw_part_left(part, offset) && part->reach) ? part : NULL;
 }
 
-/* The mapped part that holds an aligned word, if the guess finds it; or NULL. It calls nothing, so
- * that the paths for one word need no stack frame. */
+/* The part within reach that holds an aligned word, if the guess finds it; or NULL. It calls
+ * nothing, so that the paths for one word need no stack frame. */
 DW_INLINE const struct dw_part *dw_part_of_word(const struct dowel_gmem *gmem, uint64_t offset,
                                                 uint64_t size)
 {

@@ -54,7 +54,7 @@ int dw_guard_take(const struct dowel_gmem *gmem, const struct dw_part *part, uin
 int dw_guard_drain(const struct dw_claim *view)
 {
     for (const struct dw_part *part = view->first; part <= view->last; part++) {
-        if (!part->reach)
+        if (!part->data)
             continue;
 
         const uint64_t first = (dw_max(view->lo, part->start) - part->start) / DW_CHUNK;

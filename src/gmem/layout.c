@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/error.h"
-#include "gmem/gmem.h"
+#include "gmem/bytes.h"
 
 const struct dw_part *dw_part_search(const struct dowel_gmem *gmem, uint64_t offset)
 {
@@ -20,10 +20,10 @@ bool dw_gmem_aliases(const struct dowel_gmem *gmem, uint64_t offset, const void 
         const struct dw_part *const part = dw_part_at(gmem, offset + done);
 
         piece = dw_min(len - done, dw_part_left(part, offset + done));
-        if (!part->reach)
+        if (!part->data)
             continue;
 
-        const uintptr_t address = (uintptr_t)dw_part_address(part, offset + done);
+        const uintptr_t address = (uintptr_t)dw_part_bytes(gmem, part, offset + done);
 
         if (address - (uintptr_t)buf < len || (uintptr_t)buf - address < piece)
             return true;
@@ -68,10 +68,11 @@ void dw_window_explain(const struct dw_window *window, uint64_t offset, uint64_t
 
 void *dowel_gmem_local(struct dowel_gmem *gmem)
 {
-    if (gmem)
-        return gmem->parts[gmem->team->rank].data;
-    dw_report(__func__, dw_fail_null("gmem"));
-    return NULL;
+    const struct dw_part *const part = gmem ? &gmem->parts[gmem->team->rank] : NULL;
+
+    if (!part)
+        dw_report(__func__, dw_fail_null("gmem"));
+    return part && part->size ? dw_part_bytes(gmem, part, part->start) : NULL;
 }
 
 uint64_t dowel_gmem_offset(const struct dowel_gmem *gmem, int rank)

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/opts.h"
+#include "gmem/devices.h"
 #include "gmem/remote.h"
 #include "gmem/thread.h"
 #include "gmem/view.h"
@@ -57,11 +58,18 @@ static void move_out(struct dowel_gmem *gmem, struct dw_block kept)
     const bool broken = dw_team_broken(gmem->team);
 
     dw_remote_close(gmem, broken);
+    dw_devices_destroy(gmem->devices, broken);
+    gmem->devices = NULL;
     if (!broken)
         dw_block_drop(gmem->team->job, gmem->block, kept);
     for (int rank = 0; rank < gmem->team->size; rank++)
-        if (gmem->parts[rank].reach && !(broken && gmem->remote && rank == gmem->team->rank))
-            dw_block_unmap(gmem->team, rank, gmem->parts[rank].data);
+        if (gmem->parts[rank].data && !(broken && gmem->remote && rank == gmem->team->rank))
+            dw_block_unmap(gmem->team, rank, gmem->parts[rank].data - 1);
+}
+
+static void vacate(struct dw_tenant *tenant)
+{
+    dw_devices_vacate(gmem_of(tenant)->devices);
 }
 
 static void evict(struct dw_tenant *tenant)
@@ -96,29 +104,55 @@ static int new_handle(struct dowel_team *team, const struct dowel_gmem_opts *giv
     gmem->node = &team->job->node;
     gmem->kernels = team->kernels;
     gmem->id = team->tenants_ever;
-    gmem->tenant = (struct dw_tenant){.check_idle = check_idle, .evict = evict};
+    gmem->tenant = (struct dw_tenant){.check_idle = check_idle, .vacate = vacate, .evict = evict};
     dw_pending_init(&gmem->pending);
     if (opts.name)
         snprintf(gmem->name, sizeof(gmem->name), "%s", opts.name);
     else
         snprintf(gmem->name, sizeof(gmem->name), "gmem %" PRIu64, gmem->id);
     *handle = gmem;
-    err = dw_remote_create(gmem);
+    gmem->flags = opts.flags;
+    err = dw_devices_choose(&opts, &gmem->context);
+    if (!err)
+        err = dw_remote_create(gmem);
     return err ? err : dw_view_prepare();
 }
 
 /* New parts for all ranks. */
 struct premises {
     struct dw_site *sites;
+    struct dw_devices *devices;
     struct dw_offer offer;
 };
+
+/* The steps after every rank has its block. */
+static int furnish(struct dowel_gmem *gmem, struct premises *next)
+{
+    struct dowel_team *const team = gmem->team;
+    const struct dw_site *const own = &next->sites[team->rank];
+    int err = dw_devices_create(team, next->sites, gmem->context, &next->devices);
+
+    if (err || !team->levels)
+        return err;
+
+    const uint64_t exposed = next->devices ? 0 : own->asked;
+
+    err = dw_remote_offer(gmem, exposed ? own->base + header_for(exposed) : NULL, exposed,
+                          &next->offer);
+    /* Only a broken team gets here with devices. */
+    if (err)
+        dw_devices_destroy(next->devices, true);
+    return err;
+}
 
 /* gmem may be NULL if err is not 0. */
 static int place(struct dowel_team *team, struct dowel_gmem *gmem, int err, uint64_t size,
                  const struct dw_block *old, struct premises *next)
 {
-    const struct dw_site wish = {.asked = size,
-                                 .block.len = header_for(size) + dw_round_up(size, DW_LINE)};
+    const uint32_t flags = err ? 0 : gmem->flags;
+    const uint64_t shared = flags & DOWEL_GMEM_ON_DEVICE ? 0 : dw_round_up(size, DW_LINE);
+    const struct dw_site wish = {
+        .asked = size, .block.len = header_for(size) + shared, .order = (int32_t)flags};
 
     *next = (struct premises){0};
     if (!err && team->levels) {
@@ -126,13 +160,9 @@ static int place(struct dowel_team *team, struct dowel_gmem *gmem, int err, uint
         err = next->offer.contacts ? 0 : dw_fail_alloc("the list of parts");
     }
     err = dw_place(team, err, wish, old, &next->sites);
-    if (!err && team->levels) {
-        const struct dw_site own = next->sites[team->rank];
-
-        err = dw_remote_offer(gmem, size ? own.base + header_for(size) : NULL, size, &next->offer);
-        if (err)
-            dw_unplace(team, own.block, old ? *old : (struct dw_block){0}, next->sites);
-    }
+    if (!err && gmem && (err = furnish(gmem, next)))
+        dw_unplace(team, next->sites[team->rank].block, old ? *old : (struct dw_block){0},
+                   next->sites);
     if (err)
         free(next->offer.contacts);
     return err;
@@ -149,13 +179,15 @@ static void move_in(struct dowel_gmem *gmem, const struct premises *next)
     for (size_t rank = 0; rank < nranks; rank++) {
         const uint64_t size = sites[rank].asked;
 
-        gmem->parts[rank] = sites[rank].base ? (struct dw_part){total, size, size,
-                                                                sites[rank].base + header_for(size),
-                                                                stripes_for(size) - 1}
-                                             : (struct dw_part){.start = total, .size = size};
+        gmem->parts[rank] =
+            sites[rank].base
+                ? (struct dw_part){total, size, next->devices ? 0 : size,
+                                   sites[rank].base + header_for(size), stripes_for(size) - 1}
+                : (struct dw_part){.start = total, .size = size};
         total += size;
     }
     gmem->parts[nranks].start = gmem->total = total;
+    gmem->devices = next->devices;
     gmem->block = sites[gmem->team->rank].block;
     /* Rounded up, so that a part's first byte is guessed right. At worst that guesses the empty
      * part at the end. */
@@ -212,6 +244,8 @@ static int resize(struct dowel_gmem *gmem, size_t local_size)
         err = place(team, gmem, 0, local_size, &gmem->block, &next);
     if (err)
         return err;
+    /* If this breaks the team, so does the last step. */
+    dw_devices_vacate_together(team, gmem->devices);
     move_out(gmem, next.sites[team->rank].block);
     dw_block_zero(team->job, next.sites[team->rank].block, next.sites[team->rank].base);
     move_in(gmem, &next);
@@ -227,8 +261,10 @@ int dowel_gmem_resize(struct dowel_gmem *gmem, size_t local_size)
 
 static int destroy(struct dowel_gmem *gmem)
 {
-    const int err = quiesce(gmem, DW_CALL_DESTROY);
+    int err = quiesce(gmem, DW_CALL_DESTROY);
 
+    if (!err)
+        err = dw_devices_vacate_together(gmem->team, gmem->devices);
     /* A flush may have met the death of a rank before the team did. */
     if (err == -ECONNRESET && !dw_team_broken(gmem->team))
         dw_team_break(gmem->team, DW_SOMEBODY_DIED);

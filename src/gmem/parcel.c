@@ -1,5 +1,7 @@
 #include "gmem/parcel.h"
 
+#include "gmem/bytes.h"
+
 /* Where a gather's run goes. */
 struct destination {
     char *buf;
@@ -33,6 +35,7 @@ static bool receive_gather(struct dw_errand *errand, int status, const char *bod
 {
     const struct destination *destination = (void *)errand->buf;
     const char *const runs = errand->op->body;
+    int err = 0;
 
     if (status || len != errand->wanted)
         return false;
@@ -41,10 +44,12 @@ static bool receive_gather(struct dw_errand *errand, int status, const char *bod
 
         memcpy(&run, runs + at, sizeof(run));
         destination--;
-        for (uint64_t i = 0; i < run.count; i++, body += run.len)
-            dw_copy(errand->batch->gmem->kernels, destination->buf + i * destination->stride, body,
-                    run.len);
+        for (uint64_t i = 0; !err && i < run.count; i++, body += run.len)
+            err = dw_bytes_copy(errand->batch->gmem, destination->buf + i * destination->stride,
+                                body, run.len);
     }
+    if (err)
+        dw_errand_fail(errand, err);
     return true;
 }
 
@@ -159,7 +164,7 @@ int dw_packer_add(struct dw_packer *packer, const struct dw_part *part, uint64_t
         } else if (gathers) {
             parcel->wanted += n;
         } else {
-            dw_copy(gmem->kernels, parcel->errand->op->body + parcel->used, buf, n);
+            err = dw_bytes_copy(gmem, parcel->errand->op->body + parcel->used, buf, n);
             parcel->used += n;
         }
     }

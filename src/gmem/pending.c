@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "gmem/batch.h"
+#include "gmem/bytes.h"
 #include "gmem/guard.h"
 #include "gmem/thread.h"
 #include "team/collective.h"
@@ -15,7 +16,8 @@ struct dw_piece {
     uint64_t offset;
     size_t len;
     struct dw_sum sum;
-    char data[];
+    bool failed;
+    alignas(DW_ELEMENT_MAX) char data[];
 };
 
 void dw_pending_init(struct dw_pending *pending)
@@ -48,12 +50,15 @@ bool dw_pending_add(struct dowel_gmem *gmem, const struct dw_sum *sum, uint64_t 
     struct dw_pending *const pending = &gmem->pending;
     struct dw_piece *const piece = malloc(sizeof(*piece) + len);
 
-    if (!piece)
+    if (piece)
+        *piece = (struct dw_piece){.offset = offset, .len = len, .sum = *sum};
+    if (!piece || dw_bytes_copy(gmem, piece->data, src, len)) {
+        free(piece);
         return false;
+    }
     if (!*request)
         *request = ++pending->issued;
-    *piece = (struct dw_piece){.request = *request, .offset = offset, .len = len, .sum = *sum};
-    memcpy(piece->data, src, len);
+    piece->request = *request;
 
     pthread_mutex_lock(&pending->lock);
     *pending->tail = piece;
@@ -102,10 +107,17 @@ static int advance(struct dowel_gmem *gmem, uint64_t first, uint64_t last, struc
             link = &piece->next;
             continue;
         }
-        piece->sum.add(dw_part_address(part, piece->offset), piece->data, piece->len,
-                       piece->sum.scale);
+        /* A device that fails may have added some of it, so it is never tried again. */
+        if (!piece->failed &&
+            dw_bytes_add(gmem, &piece->sum, dw_part_bytes(gmem, part, piece->offset), piece->data,
+                         piece->len))
+            piece->failed = true;
         dw_guard_drop(&guard);
-        remove_piece(pending, link);
+        if (piece->failed)
+            result = dw_fail(-EIO, "the device failed to add %zu bytes at offset %" PRIu64,
+                             piece->len, piece->offset);
+        else
+            remove_piece(pending, link);
     }
     pthread_mutex_unlock(&pending->lock);
     return result;

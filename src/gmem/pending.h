@@ -24,6 +24,8 @@ struct dw_pending {
 /* What to add, and how. */
 struct dw_sum {
     dw_add_fn *add;
+    enum dowel_type type;
+    bool scaled;
     char scale[DW_ELEMENT_MAX];
 };
 
@@ -33,7 +35,7 @@ void dw_pending_init(struct dw_pending *pending);
 void dw_pending_destroy(struct dw_pending *pending);
 
 /* Keep a copy of a piece, which dw_guard_try() accepts, under *request, which is issued if it is 0.
- * False if memory is short. */
+ * False if memory is short, or the source cannot be read. */
 bool dw_pending_add(struct dowel_gmem *gmem, const struct dw_sum *sum, uint64_t offset,
                     const char *src, size_t len, uint64_t *request);
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "gmem/bytes.h"
 #include "gmem/parcel.h"
 
 /* Up to here a copy costs next to nothing, and lets a put return at once. */
@@ -88,12 +89,6 @@ static int move(struct dw_batch *batch, enum dw_direction direction, const struc
     return 0;
 }
 
-int dw_remote_move(struct dw_batch *batch, enum dw_direction direction, const struct dw_part *part,
-                   struct dw_range range, char *buf)
-{
-    return move(batch, direction, part, range, buf, false);
-}
-
 /* Remote pieces first, so that they travel while the others are copied. */
 static int move_range(struct dw_batch *batch, enum dw_direction direction, uint64_t offset,
                       char *buf, uint64_t len)
@@ -106,25 +101,16 @@ static int move_range(struct dw_batch *batch, enum dw_direction direction, uint6
             const struct dw_part *const part = dw_part_at(batch->gmem, at);
 
             piece = dw_min(len - done, dw_part_left(part, at));
-            if (!mapped && !part->reach) {
+            if (!mapped && !part->data) {
                 err = move(batch, direction, part, (struct dw_range){at, at + piece}, buf + done,
                            true);
-            } else if (mapped && part->reach) {
+            } else if (mapped && part->data) {
                 dw_batch_pause(batch);
-                dw_copy_range(batch->gmem, direction, at, buf + done, piece);
+                err = dw_copy_range(batch->gmem, direction, at, buf + done, piece);
             }
         }
     }
     return err;
-}
-
-int dw_remote_copy_range(const struct dowel_gmem *gmem, enum dw_direction direction,
-                         uint64_t offset, char *buf, uint64_t len)
-{
-    struct dw_batch batch;
-
-    dw_batch_begin(gmem, &batch, true);
-    return dw_batch_end(&batch, move_range(&batch, direction, offset, buf, len), NULL);
 }
 
 /* Addresses in this process. */
@@ -210,36 +196,17 @@ static int catch_up(struct copier *copier)
 static int copy_piece(struct copier *copier, const struct dw_part *part, uint64_t offset, char *buf,
                       uint64_t len)
 {
-    const uintptr_t source = part->reach ? (uintptr_t)dw_part_address(part, offset) : 0;
+    const uintptr_t source =
+        part->data ? (uintptr_t)dw_part_bytes(copier->packer.batch->gmem, part, offset) : 0;
     const bool reads_result = source && source < copier->hull.hi && source + len > copier->hull.lo;
     const int err =
         reads_result || (copier->tangled && part != copier->part) ? catch_up(copier) : 0;
 
     copier->part = part;
-    if (err || !part->reach)
+    if (err || !part->data)
         return err ? err : dw_packer_add(&copier->packer, part, offset, buf, len);
     dw_batch_pause(copier->packer.batch);
-    dw_copy_range(copier->packer.batch->gmem, copier->direction, offset, buf, len);
-    return 0;
-}
-
-/* If the buffer is itself in the range, one part's piece could overwrite the next one's source. */
-static int copy_aliased(const struct dowel_gmem *gmem, enum dw_direction direction, uint64_t offset,
-                        char *buf, uint64_t len)
-{
-    char *const copy = malloc(len);
-
-    if (!copy)
-        return dw_fail_alloc("a copy of a buffer that overlaps its own range");
-    if (direction == DW_PUT)
-        memcpy(copy, buf, len);
-
-    const int err = dw_remote_copy_range(gmem, direction, offset, copy, len);
-
-    if (!err && direction == DW_GET)
-        memcpy(buf, copy, len);
-    free(copy);
-    return err;
+    return dw_copy_range(copier->packer.batch->gmem, copier->direction, offset, buf, len);
 }
 
 static int copy_run(void *ctx, uint64_t offset, char *buf, uint64_t len)
@@ -249,11 +216,12 @@ static int copy_run(void *ctx, uint64_t offset, char *buf, uint64_t len)
     const struct dw_part *part = dw_part_at(gmem, offset);
     int err = 0;
 
-    if (len > dw_part_left(part, offset) && dw_gmem_aliases(gmem, offset, buf, len)) {
+    if ((len > dw_part_left(part, offset) || gmem->devices) &&
+        dw_gmem_aliases(gmem, offset, buf, len)) {
         err = catch_up(copier);
         dw_batch_pause(copier->packer.batch);
         copier->packer.ordered = false;
-        return err ? err : copy_aliased(gmem, copier->direction, offset, buf, len);
+        return err ? err : dw_copy_aliased(gmem, copier->direction, offset, buf, len);
     }
     for (uint64_t done = 0, piece; !err && done < len; done += piece) {
         part = done ? dw_part_at(gmem, offset + done) : part;
@@ -271,6 +239,35 @@ static int copy_runs(struct dw_batch *batch, enum dw_direction direction,
     dw_packer_begin(&copier.packer, batch, direction == DW_GET ? DW_GATHER : DW_SCATTER, shape);
     copier.tangled = direction == DW_GET && is_tangled(shape, &copier.hull);
     return dw_packer_flush(&copier.packer, dw_shape_walk(shape, copy_run, &copier));
+}
+
+/* RMA reaches no GPU. Parcels take its place, several at a time. */
+static int pack_range(struct dw_batch *batch, enum dw_direction direction, uint64_t offset,
+                      char *buf, uint64_t len)
+{
+    struct dw_shape shape = dw_shape_strided(DOWEL_GLOBAL, offset, buf, len, NULL, 0);
+
+    shape.bytes = shape.extent = len;
+    return copy_runs(batch, direction, &shape);
+}
+
+int dw_remote_move(struct dw_batch *batch, enum dw_direction direction, const struct dw_part *part,
+                   struct dw_range range, char *buf)
+{
+    if (batch->gmem->devices)
+        return pack_range(batch, direction, range.lo, buf, range.hi - range.lo);
+    return move(batch, direction, part, range, buf, false);
+}
+
+int dw_remote_copy_range(const struct dowel_gmem *gmem, enum dw_direction direction,
+                         uint64_t offset, char *buf, uint64_t len)
+{
+    struct dw_batch batch;
+
+    dw_batch_begin(gmem, &batch, true);
+    return dw_batch_end(
+        &batch, (gmem->devices ? pack_range : move_range)(&batch, direction, offset, buf, len),
+        NULL);
 }
 
 /* Whether the runs follow each other on both sides. */
@@ -297,10 +294,10 @@ int dw_remote_copy(const struct dowel_gmem *gmem, enum dw_direction direction,
     struct dw_batch own;
 
     if (aliased && !shape->ndims)
-        return copy_aliased(gmem, direction, offset, shape->buf, shape->bytes);
+        return dw_copy_aliased(gmem, direction, offset, shape->buf, shape->bytes);
 
     struct dw_batch *const batch = dw_batch_begin(gmem, &own, !request);
-    const int err = contiguous && !aliased
+    const int err = contiguous && !aliased && !gmem->devices
                         ? move_range(batch, direction, offset, shape->buf, shape->bytes)
                         : copy_runs(batch, direction, shape);
 

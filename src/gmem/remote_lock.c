@@ -59,7 +59,7 @@ static int write_order(const struct dw_claim *claim, const struct dw_part *part,
 static int order(const struct dw_claim *claim, const struct dw_part *part, struct dw_batch *batch,
                  enum dw_gmem_verb verb, const char *data)
 {
-    if (part->reach) {
+    if (part->data) {
         const struct dw_claim share = share_of(claim, part);
 
         return verb == DW_RELEASE ? dw_range_release(&share)
@@ -99,7 +99,7 @@ static int look_at(const struct dw_claim *claim, const struct dw_part *part, str
 {
     const bool first = *sight == NOT_IN_LINE;
 
-    if (part->reach) {
+    if (part->data) {
         const struct dw_claim share = share_of(claim, part);
 
         *sight = dw_range_look(&share, first);
@@ -242,9 +242,9 @@ static int move_the_rest(const struct dw_claim *claim, enum dw_direction directi
         const struct dw_range range = dw_claim_range(claim, part);
         char *const buf = data + (range.lo - claim->lo);
 
-        if (!err && part->reach) {
+        if (!err && part->data) {
             dw_batch_pause(&batch);
-            dw_copy_range(claim->gmem, direction, range.lo, buf, range.hi - range.lo);
+            err = dw_copy_range(claim->gmem, direction, range.lo, buf, range.hi - range.lo);
         } else if (!err && !inline_len(claim, part, data)) {
             err = dw_remote_move(&batch, direction, part, range, buf);
         }

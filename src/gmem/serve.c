@@ -1,6 +1,7 @@
 /* An owner's side of every request. Each is checked whole before it touches memory. */
 #include "gmem/serve.h"
 
+#include "gmem/bytes.h"
 #include "gmem/guard.h"
 
 static const struct dw_part *own_part(const struct dowel_gmem *gmem)
@@ -16,15 +17,12 @@ struct copier {
 static int copy_run(void *ctx, uint64_t offset, char *data, uint64_t len)
 {
     struct copier *const copier = ctx;
-    char *const memory = dw_part_address(own_part(copier->gmem), offset);
+    char *const memory = dw_part_bytes(copier->gmem, own_part(copier->gmem), offset);
 
-    if (copier->reply) {
-        dw_copy(copier->gmem->kernels, copier->reply, memory, len);
-        copier->reply += len;
-    } else {
-        dw_copy(copier->gmem->kernels, memory, data, len);
-    }
-    return 0;
+    if (!copier->reply)
+        return dw_bytes_copy(copier->gmem, memory, data, len);
+    copier->reply += len;
+    return dw_bytes_copy(copier->gmem, copier->reply - len, memory, len);
 }
 
 /* Unless the view is a dead rank's, and will never go. */
@@ -101,10 +99,11 @@ static int serve_look(const struct dw_claim *claim, uint32_t flags, struct dw_ca
 
     if (!err && with_data)
         err = dw_call_answer(gmem->remote->net, call, range.hi - range.lo, &reply);
+    if (!err && with_data)
+        err = dw_bytes_copy(gmem, reply, dw_part_bytes(gmem, claim->first, range.lo),
+                            range.hi - range.lo);
     if (err)
         dw_range_release(claim);
-    else if (with_data)
-        dw_copy(gmem->kernels, reply, dw_part_address(claim->first, range.lo), range.hi - range.lo);
     return err;
 }
 
@@ -120,9 +119,13 @@ static int serve_leave(const struct dw_claim *claim, const struct dw_call *call)
 
     if (err)
         return err;
-    dw_copy(claim->gmem->kernels, dw_part_address(claim->first, range.lo),
-            call->body + sizeof(struct dw_lock_order), len);
-    return call->verb == DW_RELEASE ? dw_range_release(claim) : 0;
+
+    const int unwritten =
+        dw_bytes_copy(claim->gmem, dw_part_bytes(claim->gmem, claim->first, range.lo),
+                      call->body + sizeof(struct dw_lock_order), len);
+    const int late = call->verb == DW_RELEASE ? dw_range_release(claim) : 0;
+
+    return late ? late : unwritten;
 }
 
 static int serve_lock(const struct dowel_gmem *gmem, struct dw_call *call)

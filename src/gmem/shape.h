@@ -56,10 +56,10 @@ static inline struct dw_shape dw_shape_scattered(int rank, const struct dowel_sp
 /* Refuse any run that is out of range or has no buffer, and enrol the calling thread. */
 int dw_shape_check(const struct dowel_gmem *gmem, struct dw_shape *shape);
 
-static inline bool dw_shape_may_be_remote(const struct dowel_gmem *gmem,
-                                          const struct dw_shape *shape)
+static inline bool dw_shape_out_of_reach(const struct dowel_gmem *gmem,
+                                         const struct dw_shape *shape)
 {
-    if (dw_likely(!gmem->remote) || !shape->bytes)
+    if (dw_likely(!gmem->remote && !gmem->devices) || !shape->bytes)
         return false;
     if (shape->rank != DOWEL_GLOBAL)
         return !gmem->parts[shape->rank].reach;

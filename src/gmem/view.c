@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "gmem/bytes.h"
 #include "gmem/guard.h"
 #include "gmem/remote_copy.h"
 #include "gmem/remote_lock.h"
@@ -120,23 +121,24 @@ DW_INLINE int lock(const struct dw_claim *claim)
     return err;
 }
 
-DW_INLINE void copy_view(struct dowel_view *view, enum dw_direction direction)
+DW_INLINE int copy_view(struct dowel_view *view, enum dw_direction direction)
 {
     const struct dw_claim *const claim = &view->claim;
     const uint64_t len = claim->hi - claim->lo;
 
-    if (dw_unlikely(claim->first != claim->last))
-        dw_copy_range(claim->gmem, direction, claim->lo, view->data, len);
-    else if (direction == DW_GET)
+    if (dw_unlikely(claim->first != claim->last || !claim->first->reach))
+        return dw_copy_range(claim->gmem, direction, claim->lo, view->data, len);
+    if (direction == DW_GET)
         dw_copy(claim->gmem->kernels, view->data, dw_part_address(claim->first, claim->lo), len);
     else
         dw_copy(claim->gmem->kernels, dw_part_address(claim->first, claim->lo), view->data, len);
+    return 0;
 }
 
 static bool any_remote(const struct dw_part *first, const struct dw_part *last)
 {
     for (const struct dw_part *part = first; part && part <= last; part++)
-        if (part->reach != part->size)
+        if (part->size && !part->data)
             return true;
     return false;
 }
@@ -157,10 +159,11 @@ DW_INLINE int fill(struct dowel_view *view, unsigned mode, bool copied)
     if (dw_unlikely(view->remote))
         return fill_from_afar(view, mode);
 
-    const int err = view->locked ? lock(&view->claim) : 0;
+    int err = view->locked ? lock(&view->claim) : 0;
 
-    if (!err && copied && (mode & DOWEL_READONLY))
-        copy_view(view, DW_GET);
+    if (!err && copied && (mode & DOWEL_READONLY) && (err = copy_view(view, DW_GET)) &&
+        view->locked)
+        dw_range_release(&view->claim);
     return err;
 }
 
@@ -179,9 +182,11 @@ DW_INLINE int hand_back(struct dowel_view *view)
 {
     if (dw_unlikely(view->remote))
         return hand_back_afar(view);
-    if (view->writes_back)
-        copy_view(view, DW_PUT);
-    return view->locked ? unlock(&view->claim) : 0;
+
+    const int err = view->writes_back ? copy_view(view, DW_PUT) : 0;
+    const int late = view->locked ? unlock(&view->claim) : 0;
+
+    return late ? late : err;
 }
 
 DW_INLINE bool mode_known(unsigned mode)
@@ -225,7 +230,7 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
         remote = gmem->remote && any_remote(first, last);
     }
 
-    const bool direct = (mode & DOWEL_DIRECT) && len && first == last && !remote;
+    const bool direct = (mode & DOWEL_DIRECT) && len && first == last && first->reach;
     const bool copied = !direct && len;
     struct dowel_view *const view = take_view();
 

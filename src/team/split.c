@@ -153,6 +153,10 @@ static int disband(struct dowel_team *team)
 
     if (err == -EBUSY)
         return err;
+    if (!err && !dw_list_empty(&team->tenants)) {
+        dw_team_vacate_tenants(team);
+        err = dw_agree(team, 0);
+    }
     /* While the team can still tell whether it is broken. */
     dw_team_evict_tenants(team);
     dw_levels_destroy(team);

@@ -96,6 +96,12 @@ int dw_team_check_idle(struct dowel_team *team)
     return err;
 }
 
+void dw_team_vacate_tenants(struct dowel_team *team)
+{
+    for (struct dw_link *link = team->tenants.next; link != &team->tenants; link = link->next)
+        tenant_at(link)->vacate(tenant_at(link));
+}
+
 void dw_team_evict_tenants(struct dowel_team *team)
 {
     while (!dw_list_empty(&team->tenants))

@@ -13,6 +13,8 @@
 #include "transport/shm/heap.h"
 #include "transport/shm/node.h"
 
+struct dowel_gpu;
+
 /* What all teams of one dowel_init() share. */
 struct dw_job {
     struct dw_node node;
@@ -27,6 +29,8 @@ struct dw_job {
     struct dw_heap heap;
     struct dw_arenas arenas;
     struct dw_link teams;
+    struct dowel_gpu *gpu;        /* From the first memory that needs it. */
+    struct dowel_domain *staging; /* Locks the pages of the network's buffers for it. */
 };
 
 /* Something that lives on a team, and that must therefore end with it. */
@@ -34,6 +38,8 @@ struct dw_tenant {
     struct dw_link link;
     /* 0, or -EBUSY with a message. Lets the network finish what it has of the tenant's. */
     int (*check_idle)(struct dw_tenant *tenant);
+    /* Let go of what is the other ranks', which they will free after one more barrier. */
+    void (*vacate)(struct dw_tenant *tenant);
     /* Unlink and free it, with no word to the other ranks. */
     void (*evict)(struct dw_tenant *tenant);
 };
@@ -102,6 +108,7 @@ void dw_team_open(struct dowel_team *team);
 /* 0, or the -EBUSY of one of its tenants. */
 int dw_team_check_idle(struct dowel_team *team);
 
+void dw_team_vacate_tenants(struct dowel_team *team);
 void dw_team_evict_tenants(struct dowel_team *team);
 
 /* Free it, with no word to the other ranks. Its block stays taken. */
@@ -112,6 +119,10 @@ bool dw_team_alive(const struct dowel_team *team, int rank);
 
 /* -ECONNRESET, with what is known of that rank's end. */
 int dw_team_mourn(const struct dowel_team *team, int rank);
+
+/* context is one that the rank uses, or NULL. */
+int dw_job_gpu(struct dw_job *job, void *context, struct dowel_gpu **gpu);
+void dw_job_close_gpu(struct dw_job *job);
 
 /* As dw_futex_wait(), for a nap or less. */
 void dw_job_sleep(const struct dw_job *job, _Atomic uint32_t *word, uint32_t expected);

@@ -63,6 +63,7 @@ static void leave(struct dw_job *job, bool orderly)
         dw_pool_destroy(job->pool);
     if (job->net)
         dw_net_free(job->net);
+    dw_job_close_gpu(job);
     dw_arenas_destroy(&job->arenas);
     dw_heap_destroy(&job->heap);
     dw_cells_destroy(&job->cells);
@@ -196,13 +197,18 @@ int dowel_init(const struct dowel_init_opts *opts, struct dowel_team **world)
     return dw_report(__func__, join(opts, world));
 }
 
-/* Once all have agreed, one more meeting makes sure that all know it before the first one goes. */
+/* Once all have agreed, one more meeting makes sure that all know it, and have let go of the
+ * others' memory, before the first one goes. */
 static void bid_farewell(struct dowel_team *world)
 {
     char discarded[DW_MESSAGE_MAX] = "";
     char *const own_error = dw_error_swap(discarded);
+    struct dw_job *const job = world->job;
 
-    dw_net_expect_departures(world->job->net);
+    for (struct dw_link *link = job->teams.next; link != &job->teams; link = link->next)
+        dw_team_vacate_tenants(team_at(link));
+    if (job->net)
+        dw_net_expect_departures(job->net);
     dw_agree(world, 0);
     dw_error_swap(own_error);
 }
@@ -226,7 +232,7 @@ static int finalize(struct dowel_team *world)
 
     const int err = dw_team_agree_idle(world, DW_CALL_FINALIZE, busy);
 
-    if (!err && job->net)
+    if (!err)
         bid_farewell(world);
     if (err != -EBUSY)
         leave(job, !err);

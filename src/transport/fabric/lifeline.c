@@ -2,33 +2,10 @@
 
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <stdatomic.h>
 #include <sys/socket.h>
 
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/fork.h"
-
-struct dw_listener {
-    _Atomic int fd; /* 0 if unused, which no lifted descriptor is. */
-};
-
-/* One for each job that the process is in. */
-static struct dw_listener listeners[64];
-
-void dw_lifeline_close(struct dw_listener *listener)
-{
-    const int fd = listener ? atomic_exchange(&listener->fd, 0) : 0;
-
-    if (fd)
-        close(fd);
-}
-
-DW_IN_FORKED_CHILD(drop_listeners)
-{
-    for (size_t i = 0; i < DW_COUNT(listeners); i++)
-        dw_lifeline_close(&listeners[i]);
-}
 
 static int open_socket(void)
 {
@@ -39,29 +16,19 @@ static int open_socket(void)
     return fd;
 }
 
-int dw_lifeline_listen(struct sockaddr_in *address, struct dw_listener **listener)
+int dw_lifeline_listen(struct sockaddr_in *address, struct dw_vital **listener)
 {
     socklen_t len = sizeof(*address);
-    int err = drop_listeners_register();
-
-    if (err)
-        return err;
-
     int fd = open_socket();
 
-    if (fd < 0 || bind(fd, (struct sockaddr *)address, len) || listen(fd, SOMAXCONN) ||
-        getsockname(fd, (struct sockaddr *)address, &len))
-        err = dw_fail_errno("cannot listen for the other hosts");
-    for (size_t i = 0; !err && i < DW_COUNT(listeners); i++) {
-        int unused = 0;
+    if (fd >= 0 && !bind(fd, (struct sockaddr *)address, len) && !listen(fd, SOMAXCONN) &&
+        !getsockname(fd, (struct sockaddr *)address, &len))
+        return dw_vital_keep(fd, listener);
 
-        if (atomic_compare_exchange_strong(&listeners[i].fd, &unused, fd)) {
-            *listener = &listeners[i];
-            return 0;
-        }
-    }
+    const int err = dw_fail_errno("cannot listen for the other hosts");
+
     dw_close(&fd);
-    return err ? err : dw_fail(-EMFILE, "this process is in %zu jobs already", DW_COUNT(listeners));
+    return err;
 }
 
 static bool set_option(int fd, int level, int name, uint64_t value)

@@ -7,13 +7,10 @@
 #include <netinet/in.h>
 #include <stdint.h>
 
-struct dw_listener;
+#include "base/vital.h"
 
-/* Gives address a port. A forked child does not keep the listener alive. */
-int dw_lifeline_listen(struct sockaddr_in *address, struct dw_listener **listener);
-
-/* listener may be NULL. */
-void dw_lifeline_close(struct dw_listener *listener);
+/* Gives address a port. */
+int dw_lifeline_listen(struct sockaddr_in *address, struct dw_vital **listener);
 
 /* Begin to connect. A descriptor, or -errno with no message. */
 int dw_lifeline_throw(const struct sockaddr_in *address, uint32_t timeout_s);

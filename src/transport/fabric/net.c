@@ -35,6 +35,11 @@ const char *dw_net_provider(const struct dw_net *net)
     return dw_endpoint_provider(&net->endpoint);
 }
 
+struct dowel_pool *dw_net_buffers(const struct dw_net *net)
+{
+    return net->buffers;
+}
+
 static struct dw_net *create(const struct dw_boot *boot, const struct dw_layout *layout)
 {
     const size_t size = (size_t)boot->size;
@@ -276,7 +281,7 @@ void dw_net_stop(struct dw_net *net)
         pthread_join(net->helper, NULL);
     }
     dw_endpoint_halt(&net->endpoint);
-    dw_lifeline_close(net->listener);
+    dw_vital_close(net->listener);
     while (!dw_list_empty(&net->exposures))
         dw_net_hide(net, DW_CONTAINER(net->exposures.next, struct dw_exposure, link));
     dw_endpoint_halt(&net->endpoint);

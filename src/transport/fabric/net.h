@@ -33,6 +33,7 @@ void dw_net_stop(struct dw_net *net);
 void dw_net_free(struct dw_net *net);
 
 const char *dw_net_provider(const struct dw_net *net);
+struct dowel_pool *dw_net_buffers(const struct dw_net *net);
 bool dw_net_alive(const struct dw_net *net, int rank);
 bool dw_net_any_dead(const struct dw_net *net);
 

@@ -132,7 +132,7 @@ struct dw_net {
 
     uint32_t timeout_s;
     bool departing;
-    struct dw_listener *listener;
+    struct dw_vital *listener;
     int line;
     int watched;
     int32_t to_bury;        /* Like to_poke. */

@@ -190,7 +190,7 @@ static void halt(struct dw_net *net)
         epoll_ctl(net->epoll, EPOLL_CTL_DEL, net->endpoint.fd, NULL);
     net->endpoint.fd = -1;
     dw_endpoint_halt(&net->endpoint);
-    dw_lifeline_close(net->listener);
+    dw_vital_close(net->listener);
     net->listener = NULL;
     for (int rank = 0; rank < net->size; rank++)
         mark(net, rank, DW_OUT_OF_REACH);

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 
 #include "base/compiler.h"
+#include "base/segment.h"
 #include "boot/layout.h"
 
 enum {
@@ -59,9 +60,6 @@ void *dw_node_desk(const struct dw_node *node, int rank);
 
 /* -EPERM in a forked child. */
 int dw_node_check_process(const struct dw_node *node);
-
-/* Give a range of a segment its pages now, so that touching it cannot raise SIGBUS. */
-int dw_segment_reserve(int fd, uint64_t at, uint64_t len);
 
 /* The segment that holds a rank's heap, and where in it the heap starts. */
 static inline int dw_node_heap_fd(const struct dw_node *node, int rank)

@@ -1,0 +1,18 @@
+#ifndef DW_BASE_HASH_H
+#define DW_BASE_HASH_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* FNV-1a. Each step is one-to-one, so a change to any one byte always shows. */
+static inline uint64_t dw_hash(const void *data, size_t len)
+{
+    const unsigned char *const bytes = data;
+    uint64_t sum = 0xcbf29ce484222325U;
+
+    for (size_t i = 0; i < len; i++)
+        sum = (sum ^ bytes[i]) * 0x100000001b3U;
+    return sum;
+}
+
+#endif

@@ -1,0 +1,133 @@
+#include "gpu/add.h"
+
+#include <stdlib.h>
+
+#include "gpu/copy.h"
+#include "gpu/station.h"
+
+enum { BLOCK_THREADS = 256, NO_KERNELS = 1 };
+
+struct sum {
+    char *dst;
+    const char *src;
+    size_t len;
+    enum dowel_type type;
+    const void *scale;
+};
+
+/* A driver with no compiler for PTX, or no memory to spare, leaves the sums to the CPU. */
+static void load_kernels(struct dw_station *station)
+{
+    static const char *const names[DW_ADD_KERNELS] = {"add_int32", "add_int64", "add_float",
+                                                      "add_double"};
+    uint64_t scratch;
+    void *module;
+
+    station->kernels_tried = true;
+    if (dw_cuda.cuModuleLoadData(&module, dw_add_ptx))
+        return;
+
+    int code = 0;
+
+    for (size_t i = 0; !code && i < DW_ADD_KERNELS; i++)
+        code = dw_cuda.cuModuleGetFunction(&station->kernels[i], module, names[i]);
+    if (code || dw_cuda.cuMemAlloc(&scratch, DW_GPU_ADD_MAX)) {
+        dw_cuda.cuModuleUnload(module);
+        return;
+    }
+    station->module = module;
+    station->scratch = scratch;
+}
+
+static int launch(const struct dw_station *station, const struct sum *sum, bool src_usable)
+{
+    const bool is_complex = sum->type >= DOWEL_COMPLEX_FLOAT;
+    const size_t width = dw_type_align(sum->type);
+    uint64_t dst = (uintptr_t)sum->dst;
+    uint64_t src = src_usable ? (uintptr_t)sum->src : station->scratch;
+    uint32_t count = (uint32_t)(sum->len / width);
+    uint32_t mode = sum->scale ? 1 + is_complex : 0;
+    uint64_t re = 0;
+    uint64_t im = 0;
+    void *parameters[] = {&dst, &src, &count, &mode, &re, &im};
+
+    if (mode)
+        memcpy(&re, sum->scale, width);
+    if (mode == 2)
+        memcpy(&im, (const char *)sum->scale + width, width);
+
+    const int err =
+        src_usable ? 0
+                   : DW_CUDA(cuMemcpyAsync, src, (uintptr_t)sum->src, sum->len, station->stream);
+
+    return err ? err
+               : DW_CUDA(cuLaunchKernel, station->kernels[sum->type - DOWEL_INT32 - 2 * is_complex],
+                         (count + BLOCK_THREADS - 1) / BLOCK_THREADS, 1, 1, BLOCK_THREADS, 1, 1, 0,
+                         station->stream, parameters, NULL);
+}
+
+static int add_on_device(struct dowel_gpu *gpu, const struct sum *sum,
+                         const struct dw_allocation *to, const struct dw_allocation *from)
+{
+    struct dw_station *station;
+    int err = dw_station_enter(gpu, to->context, &station);
+
+    if (err)
+        return err;
+    pthread_mutex_lock(&station->lock);
+    if (!station->kernels_tried)
+        load_kernels(station);
+    err = station->module
+              ? dw_station_leave(
+                    station, launch(station, sum,
+                                    from->kind == DW_PLAIN_MEMORY && from->context == to->context &&
+                                        (uintptr_t)sum->src % dw_type_align(sum->type) == 0))
+              : dw_context_leave(NO_KERNELS);
+    pthread_mutex_unlock(&station->lock);
+    return err;
+}
+
+static void add_here(const struct dw_kernels *kernels, const struct sum *sum, char *dst,
+                     const char *src)
+{
+    (sum->scale ? kernels->add_scaled : kernels->add)[sum->type](dst, src, sum->len, sum->scale);
+}
+
+static int add_staged(struct dowel_gpu *gpu, const struct dw_kernels *kernels,
+                      const struct sum *sum, bool on_device)
+{
+    char *const terms = malloc(2 * sum->len);
+
+    if (!terms)
+        return dw_fail_alloc("a copy of device memory");
+
+    char *const totals = on_device ? terms + sum->len : sum->dst;
+    int err = dw_gpu_copy(gpu, terms, sum->src, sum->len);
+
+    if (!err && on_device)
+        err = dw_gpu_copy(gpu, totals, sum->dst, sum->len);
+    if (!err)
+        add_here(kernels, sum, totals, terms);
+    if (!err && on_device)
+        err = dw_gpu_copy(gpu, sum->dst, totals, sum->len);
+    free(terms);
+    return err;
+}
+
+int dw_gpu_add(struct dowel_gpu *gpu, const struct dw_kernels *kernels, char *dst, const char *src,
+               size_t len, enum dowel_type type, const void *scale)
+{
+    const struct sum sum = {dst, src, len, type, scale};
+    struct dw_allocation to;
+    struct dw_allocation from;
+    int err = dw_allocation_of(dst, len, &to);
+
+    if (err || (err = dw_allocation_of(src, len, &from)))
+        return err;
+    if (!to.kind && !from.kind) {
+        add_here(kernels, &sum, dst, src);
+        return 0;
+    }
+    err = to.kind ? add_on_device(gpu, &sum, &to, &from) : NO_KERNELS;
+    return err == NO_KERNELS ? add_staged(gpu, kernels, &sum, to.kind) : err;
+}

@@ -1,0 +1,81 @@
+/* The CUDA driver: loading it, its contexts, and what it knows of a pointer. */
+#ifndef DW_GPU_DRIVER_H
+#define DW_GPU_DRIVER_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "gpu/cuda_abi.h"
+
+/* Good once dw_cuda_start() has succeeded. */
+extern struct dw_cuda_api dw_cuda;
+
+/* Load and initialise it, once. */
+int dw_cuda_start(void);
+
+/* -EPERM if the driver was started by a process of which this is a forked child. */
+int dw_cuda_check_process(void);
+
+DW_COLD int dw_cuda_fail(const char *call, int code);
+
+static inline int dw_cuda_result(const char *call, int code)
+{
+    return code ? dw_negate_errno(-dw_cuda_fail(call, code)) : 0;
+}
+
+/* Gives 0, or a negative errno with a message. */
+#define DW_CUDA(name, ...) dw_cuda_result(#name, dw_cuda.name(__VA_ARGS__))
+
+int dw_cuda_count_devices(void);
+
+/* A device's primary context, which stays retained for the life of the process. */
+int dw_context_primary(int ordinal, void **context);
+
+/* The thread's current context, or else that. */
+int dw_context_current(int ordinal, void **context);
+
+static inline int dw_context_enter(void *context)
+{
+    return DW_CUDA(cuCtxPushCurrent, context);
+}
+
+/* Returns err, so that it can wrap the last call inside. */
+static inline int dw_context_leave(int err)
+{
+    void *context;
+
+    dw_cuda.cuCtxPopCurrent(&context);
+    return err;
+}
+
+enum dw_memory_kind {
+    DW_HOST_MEMORY, /* Or nothing at all. */
+    DW_PLAIN_MEMORY,
+    DW_MAPPED_MEMORY, /* From cuMemCreate. */
+    DW_POOLED_MEMORY,
+    DW_MANAGED_MEMORY,
+};
+
+struct dw_allocation {
+    enum dw_memory_kind kind;
+    int ordinal;
+    void *context; /* Never NULL on a device. */
+    uint64_t id;
+    uint64_t base; /* For mapped memory, these two describe one mapping. */
+    uint64_t size;
+    bool has_descriptors;
+};
+
+int dw_allocation_at(uint64_t address, struct dw_allocation *allocation);
+
+/* The same for a whole range. It fails for an empty one, and for one that leaves its allocation or,
+ * in mapped memory, its run of mappings. */
+int dw_allocation_of(const void *pointer, size_t len, struct dw_allocation *allocation);
+
+/* Likewise, and host memory is refused. */
+int dw_device_allocation_of(const void *pointer, size_t len, struct dw_allocation *allocation);
+
+/* Never the same for two allocations of a process; 0 if there is none. */
+uint64_t dw_buffer_id(uint64_t address);
+
+#endif

@@ -1,0 +1,40 @@
+/* The GPUs, as a job's global memories share them. */
+#include "gpu/gpu.h"
+#include "gpu/host.h"
+#include "gpu/ticket.h"
+#include "team/team.h"
+
+/* The driver copies pageable memory too, only more slowly, so a failure here is no error. */
+static void lock_pages(struct dw_job *job, void *context)
+{
+    char discarded[DW_MESSAGE_MAX] = "";
+    char *const own_error = dw_error_swap(discarded);
+
+    if (dw_host_domain_create(context, &job->staging) == 0)
+        dowel_pool_attach(dw_net_buffers(job->net), &job->staging, 1, DOWEL_LOCAL_WRITE);
+    dw_error_swap(own_error);
+}
+
+int dw_job_gpu(struct dw_job *job, void *context, struct dowel_gpu **gpu)
+{
+    const struct dowel_gpu_opts opts = {
+        .size = sizeof(opts), .max_exports = DW_BOARD_SLOTS, .max_imports = INT32_MAX};
+
+    pthread_mutex_lock(&job->lock);
+
+    const int err = job->gpu ? 0 : dw_gpu_create(&opts, &job->gpu);
+
+    if (!err && job->net && !job->staging && (context || !dw_context_current(0, &context)))
+        lock_pages(job, context);
+    *gpu = job->gpu;
+    pthread_mutex_unlock(&job->lock);
+    return err;
+}
+
+void dw_job_close_gpu(struct dw_job *job)
+{
+    if (job->staging)
+        dowel_domain_destroy(job->staging);
+    if (job->gpu)
+        dw_gpu_free(job->gpu);
+}

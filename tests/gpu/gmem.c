@@ -1,0 +1,227 @@
+/* Global memory with parts and buffers on GPUs. Of four ranks, the third keeps a host part. */
+#include "gpu/rig.h"
+#include "support/plain.h"
+
+#define PART (100 * KIB)
+
+static struct dowel_gmem *gmem;
+static uint64_t seed;
+static char *model;
+
+static void join(void)
+{
+    const struct dowel_init_opts init = job_opts();
+    const struct dowel_gmem_opts opts = {.size = sizeof(opts),
+                                         .flags = rank == 2 ? DOWEL_GMEM_DEVICE_BUFFERS
+                                                            : DOWEL_GMEM_ON_DEVICE};
+
+    start_gpu(rank);
+    OK(dowel_init(&init, &world));
+    OK(dowel_gmem_create(world, PART, &opts, &gmem));
+}
+
+static void leave(void)
+{
+    OK(dowel_finalize(world));
+    world = NULL;
+    stop_gpu();
+}
+
+static void expect_own_part(void)
+{
+    static char bytes[PART];
+
+    OK(dowel_sync(gmem));
+    device_read(bytes, dowel_gmem_local(gmem), PART);
+    EXPECT(memcmp(bytes, model + rank * PART, PART) == 0);
+    OK(dowel_barrier(world));
+}
+
+/* One operation on two runs, which may cross parts, from a buffer on either side. */
+static void random_step(uint64_t *random, char *device, enum dowel_type type)
+{
+    static _Alignas(16) char host[2 * 72 * KIB + 16];
+    static char got[sizeof(host)];
+    const size_t len =
+        16 * (1 + random_below(random, random_below(random, 4) ? 40 : 72 * KIB / 16));
+    const struct dowel_dim dim = {1 + random_below(random, 2), len,
+                                  len + 16 * random_below(random, 9)};
+    const uint64_t at = 16 * random_below(random, (nranks * PART - 2 * dim.global_stride) / 16);
+    const size_t action = random_below(random, 4);
+    const size_t count = len / plain_size(type);
+    const bool on_device = random_below(random, 2);
+    char *const buf = on_device ? device + random_below(random, 2) : host;
+    struct dowel_request request = {0};
+    struct dowel_request *const later = random_below(random, 2) ? &request : NULL;
+    const char *const scale = random_below(random, 2) ? host + 2 * len : NULL;
+
+    plain_fill(host, (2 * len + 16) / plain_size(type), type, random);
+    if (on_device)
+        device_write(buf, host, 2 * len);
+    if (action == 0) {
+        OK(dowel_put_strided(gmem, DOWEL_GLOBAL, at, buf, len, &dim, 1, later));
+    } else if (action == 1) {
+        OK(dowel_get_strided(gmem, DOWEL_GLOBAL, at, buf, len, &dim, 1, later));
+    } else if (action == 2) {
+        OK(dowel_accumulate_strided(gmem, DOWEL_GLOBAL, at, buf, count, &dim, 1, type, scale,
+                                    later));
+    } else {
+        struct dowel_view *const view = obtain(gmem, at, len, DOWEL_READWRITE | DOWEL_DIRECT);
+
+        EXPECT(memcmp(dowel_view_data(view), model + at, len) == 0);
+        memcpy(model + at, memcpy(dowel_view_data(view), host, len), len);
+        OK(dowel_release(view));
+    }
+    OK(dowel_wait(gmem, request));
+    if (action == 1)
+        device_read(got, buf, 2 * len);
+    for (size_t i = 0; i < dim.count; i++) {
+        char *const wanted = model + at + i * dim.global_stride;
+
+        if (action == 0)
+            memcpy(wanted, host + i * len, len);
+        else if (action == 1)
+            EXPECT(memcmp(got + i * len, wanted, len) == 0);
+        else if (action == 2)
+            plain_add(wanted, host + i * len, count, type, scale);
+    }
+}
+
+static void random_operations(void)
+{
+    uint64_t random = seed + (uint64_t)rank;
+
+    join();
+
+    char *const device = device_alloc(MIB);
+
+    for (enum dowel_type type = DOWEL_INT32; type <= DOWEL_COMPLEX_DOUBLE; type++) {
+        OK(dowel_gmem_resize(gmem, PART));
+        memset(model + rank * PART, 0, PART);
+        expect_own_part();
+        for (int turn = 0; turn < nranks; turn++) {
+            for (int i = 0; turn == rank && i < (SANITIZED ? 6 : 16); i++)
+                random_step(&random, device, type);
+            expect_own_part();
+        }
+    }
+    device_free(device);
+    leave();
+}
+
+static void *add_by_every_means(void *unused)
+{
+    static const int64_t ones[] = {1, 1};
+
+    for (int i = 0; i < 20; i++) {
+        struct dowel_view *const view = obtain(gmem, PART - 8, 16, DOWEL_READWRITE);
+        struct dowel_request request;
+
+        plain_add(dowel_view_data(view), ones, 2, DOWEL_INT64, NULL);
+        OK(dowel_release(view));
+        OK(dowel_accumulate_at(gmem, DOWEL_GLOBAL, PART - 8, ones, 2, DOWEL_INT64, NULL, &request));
+        OK(dowel_fetch_add(gmem, PART - 8, 1, NULL));
+        OK(dowel_fetch_add32(gmem, PART, 1, NULL));
+    }
+    return unused;
+}
+
+static void contended_operations(void)
+{
+    int64_t before;
+
+    join();
+
+    const pthread_t other = start_thread(add_by_every_means, NULL);
+
+    add_by_every_means(NULL);
+    join_thread(other);
+    OK(dowel_sync(gmem));
+    OK(dowel_compare_swap(gmem, PART - 8, -1, 0, &before));
+    EXPECT(before == 120L * nranks && read_word(gmem, PART) == before);
+    OK(dowel_gmem_destroy(gmem));
+    leave();
+}
+
+static void on_every_layout(void (*body)(void))
+{
+    static const int layouts[] = {0, 1, 2};
+
+    for (size_t i = 0; i < COUNT(layouts); i++) {
+        ranks_per_node = layouts[i];
+        run_processes(4, body);
+    }
+    ranks_per_node = 0;
+}
+
+static void random_operations_give_the_bits_of_the_cpu(void **state)
+{
+    (void)state;
+    on_every_layout(random_operations);
+}
+
+static void updates_by_every_means_lose_nothing(void **state)
+{
+    (void)state;
+    on_every_layout(contended_operations);
+}
+
+DOUBLE_TEST(without_kernels_or_peer_access_sums_are_staged, 4)
+{
+    setenv("DOUBLE_NO_PEERS", "1", 1);
+    OK(dw_cuda_start());
+    fail_call("cuModuleLoadData", 0, 221);
+    random_operations();
+    EXPECT(calls_of("cuModuleLoadData") > 0 && calls_of("cuLaunchKernel") == 0);
+}
+
+PROCESS_TEST(a_buffer_in_its_own_range_is_read_before_it_changes, 2)
+{
+    const int64_t words[] = {1, 2, 3};
+
+    join();
+    if (rank == 0) {
+        OK(dowel_put(gmem, 0, words, sizeof(words)));
+        OK(dowel_put(gmem, 8, dowel_gmem_local(gmem), sizeof(words)));
+        OK(dowel_accumulate(gmem, 8, dowel_gmem_local(gmem), 3, DOWEL_INT64));
+        EXPECT(read_word(gmem, 8) == 2 && read_word(gmem, 16) == 3 && read_word(gmem, 24) == 5);
+        EXPECT(!on_double || calls_of("cuLaunchKernel") == 1);
+    }
+    leave();
+}
+
+/* Rank 1 sets no option, and still reaches its neighbour's part. */
+PROCESS_TEST(a_device_without_room_fails_all_ranks_and_changes_nothing, 2)
+{
+    const struct dowel_init_opts init = job_opts();
+    const struct dowel_gmem_opts opts = {.size = sizeof(opts),
+                                         .flags = rank ? 0 : DOWEL_GMEM_ON_DEVICE};
+    struct dowel_team *team;
+
+    OK(dowel_init(&init, &world));
+    OK(dowel_team_split(world, 0, 0, &team));
+    OK(dowel_gmem_create(team, 8, &opts, &gmem));
+    OK(dowel_fetch_add(gmem, 0, 1, NULL));
+    FAILS(dowel_gmem_resize(gmem, rank ? 8 : (size_t)1 << 42), -ENOMEM, "of device memory");
+    EXPECT_EQ(read_word(gmem, 0), 2);
+    OK(dowel_team_destroy(team));
+    OK(dowel_finalize(world));
+    world = NULL;
+    EXPECT(!on_double || live_objects() == 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_buffer_in_its_own_range_is_read_before_it_changes),
+        cmocka_unit_test(a_device_without_room_fails_all_ranks_and_changes_nothing),
+        cmocka_unit_test(without_kernels_or_peer_access_sums_are_staged),
+        cmocka_unit_test(random_operations_give_the_bits_of_the_cpu),
+        cmocka_unit_test(updates_by_every_means_lose_nothing),
+    };
+
+    find_gpu();
+    seed = test_seed();
+    model = shared_alloc(4 * PART);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,67 @@
+# GPUs: on the doubles, and on the real driver if there is one.
+
+set(doubles ${CMAKE_CURRENT_BINARY_DIR}/doubles)
+
+function(gpu_double target name soversion folder)
+    add_library(${target} SHARED ${ARGN})
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${soversion}
+        LIBRARY_OUTPUT_DIRECTORY ${folder} C_VISIBILITY_PRESET hidden)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_compile_options(${target} PRIVATE -ffp-contract=off)
+    target_link_libraries(${target} PRIVATE Threads::Threads)
+endfunction()
+
+gpu_double(cuda_double cuda 1 ${doubles} gpu/double/core.c gpu/double/memory.c gpu/double/ptx.c
+    gpu/double/sharing.c gpu/double/streams.c)
+gpu_double(gdr_double gdrapi 2 ${doubles} gpu/double/gdr.c)
+gpu_double(gdr_double_oldest gdrapi 2 ${doubles}/oldest gpu/double/gdr.c)
+target_link_libraries(gdr_double PRIVATE cuda_double)
+target_link_libraries(gdr_double_oldest PRIVATE cuda_double)
+target_compile_definitions(gdr_double_oldest PRIVATE OLDEST)
+
+function(gpu_test name)
+    dowel_test(gpu.${name} ${ARGN})
+    set_tests_properties(gpu.${name} PROPERTIES LABELS gpu)
+endfunction()
+
+set(on_doubles env LD_LIBRARY_PATH=${doubles})
+add_library(test_gpu_rig STATIC gpu/rig.c)
+target_link_libraries(test_gpu_rig PUBLIC test_support ${CMAKE_DL_LIBS})
+foreach(name gmem mapping sharing)
+    add_executable(test_gpu_${name} gpu/${name}.c)
+    target_link_libraries(test_gpu_${name} PRIVATE test_gpu_rig)
+    gpu_test(${name} ${on_doubles} $<TARGET_FILE:test_gpu_${name}>)
+    if(NOT DOWEL_SANITIZE)
+        gpu_test(${name}_on_hardware test_gpu_${name})
+    endif()
+endforeach()
+set(mapping $<TARGET_FILE:test_gpu_mapping>)
+gpu_test(mapping_over_dmabuf ${on_doubles} GDRCOPY_USE_DMABUF_MMAP=1 ${mapping})
+gpu_test(mapping_on_gdrcopy_2_3 env LD_LIBRARY_PATH=${doubles}/oldest:${doubles} ${mapping})
+if(TARGET gpu_handover)
+    gpu_test(example ${on_doubles} $<TARGET_FILE:gpu_handover>)
+    gpu_test(example_on_hardware gpu_handover)
+endif()
+
+set(toolkit /usr/local/cuda /opt/cuda ENV CUDA_HOME)
+find_path(CUDA_INCLUDE_DIR cuda.h HINTS ${toolkit} PATH_SUFFIXES include)
+find_program(PTXAS ptxas HINTS ${toolkit} PATH_SUFFIXES bin)
+find_file(CUDA_STUB stubs/libcuda.so HINTS ${toolkit} PATH_SUFFIXES lib64)
+
+add_executable(test_gpu_absent gpu/absent.c)
+target_link_libraries(test_gpu_absent PRIVATE test_expect)
+gpu_test(absent ${here}/gpu/absent.sh $<TARGET_FILE:test_gpu_absent> ${doubles} ${CUDA_STUB})
+
+include(CheckLanguage)
+check_language(CXX)
+if(CUDA_INCLUDE_DIR AND PTXAS AND CMAKE_CXX_COMPILER)
+    enable_language(CXX)
+    add_library(test_gpu_abi OBJECT gpu/abi.cc)
+    set_target_properties(test_gpu_abi PROPERTIES CXX_STANDARD 17)
+    target_include_directories(test_gpu_abi PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_include_directories(test_gpu_abi SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+    gpu_test(ptx sh -e -c "$<TARGET_FILE:test_gpu_absent> ptx > add.ptx &&
+        ${PTXAS} -arch sm_75 add.ptx -o add.cubin && ${PTXAS} -arch sm_90 add.ptx -o add.cubin")
+else()
+    dowel_skipped_test(gpu.ptx "the CUDA toolkit is not installed")
+endif()
