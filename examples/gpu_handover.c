@@ -47,11 +47,11 @@ static void produce(struct dowel_gpu *gpu, int link)
     find(&cuda.fill, "cuMemsetD8Async");
     check(cuda.retain_context(&context, 0) || cuda.push_context(context) ||
           cuda.alloc(&frame, FRAME_BYTES));
-    for (unsigned char i = 1; i <= FRAMES; i++) {
+    for (int i = 1; i <= FRAMES; i++) {
         struct dowel_export *exported;
         struct dowel_ticket ticket;
 
-        check(cuda.fill(frame, i, FRAME_BYTES, NULL)); /* Any work in a stream would do. */
+        check(cuda.fill(frame, (unsigned char)i, FRAME_BYTES, NULL)); /* Any work would do. */
         check(dowel_export_create(gpu, frame, FRAME_BYTES, &ticket, &exported));
         check(dowel_export_ready(exported, NULL));
         check(write(link, &ticket, sizeof(ticket)) < 0 || read(link, &done, 1) != 1);
@@ -61,7 +61,7 @@ static void produce(struct dowel_gpu *gpu, int link)
 
 static void consume(struct dowel_gpu *gpu, int link)
 {
-    for (unsigned char i = 1; i <= FRAMES; i++) {
+    for (int i = 1; i <= FRAMES; i++) {
         struct dowel_import *imported;
         struct dowel_ticket ticket;
         unsigned char last;

@@ -16,7 +16,7 @@ static void issue(const struct dwa_transfer *t, struct list *list)
     struct dowel_request *const later = t->later ? &request : NULL;
     int err;
 
-    if (!list->count)
+    if (!list->allocation)
         return;
 
     struct dowel_gmem *const gmem = list->allocation->gmem;

@@ -11,7 +11,7 @@ static inline uint64_t dw_hash(const void *data, size_t len)
     uint64_t sum = 0xcbf29ce484222325U;
 
     for (size_t i = 0; i < len; i++)
-        sum = (sum ^ bytes[i]) * 0x100000001b3U;
+        sum = (sum ^ bytes[i]) * 0x100000001b3U; // NOLINT(*UndefinedBinary*): bytes of words
     return sum;
 }
 

@@ -176,6 +176,7 @@ static bool plainly_fine(const struct adder *adder, const struct dw_shape *shape
 
 static void choose_sum(struct adder *adder, const void *scale)
 {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the shape's check has refused NULL
     const struct dw_kernels *const kernels = adder->gmem->kernels;
 
     adder->sum.add = scale ? kernels->add_scaled[adder->type] : kernels->add[adder->type];

@@ -41,7 +41,7 @@ DW_INLINE int dw_bytes_copy(const struct dowel_gmem *gmem, void *dst, const void
 static inline int dw_bytes_add(const struct dowel_gmem *gmem, const struct dw_sum *sum, char *dst,
                                const char *src, size_t len)
 {
-    _Static_assert(DW_CHUNK <= DW_GPU_ADD_MAX, "a chunk must fit in one launch");
+    _Static_assert(DW_GPU_ADD_MAX / DW_CHUNK >= 1, "a chunk must fit in one launch"); // NOLINT
 
     if (dw_gmem_gpu(gmem))
         return dw_gpu_add(gmem->devices->gpu, gmem->kernels, dst, src, len, sum->type,

@@ -51,6 +51,6 @@ int dw_parcel_check(const struct dowel_gmem *gmem, const struct dw_call *call,
                     struct dw_delivery *delivery);
 
 /* Each run, less the bytes to skip. Its data, if any, must only be read. */
-int dw_parcel_walk(const struct dw_delivery *delivery, dw_run_fn *run, void *ctx);
+int dw_parcel_walk(const struct dw_delivery *delivery, dw_run_fn *visit, void *ctx);
 
 #endif

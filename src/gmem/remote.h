@@ -53,8 +53,8 @@ void dw_remote_open(struct dowel_gmem *gmem, const struct dw_offer *offer);
 /* Wait until the network has nothing of this memory's. */
 void dw_remote_settle(const struct dowel_gmem *gmem);
 
-/* The port's function (serve.c). */
-int dw_remote_serve(void *gmem, struct dw_call *call);
+/* The port's function (serve.c); ctx is the memory. */
+int dw_remote_serve(void *ctx, struct dw_call *call);
 
 static inline int dw_malformed(const struct dw_call *call)
 {

@@ -24,7 +24,8 @@ static int add(struct dowel_gpu *gpu, void *context, struct dw_station **added)
     pthread_mutex_init(&station->lock, NULL);
     station->context = context;
     station->next = gpu->stations;
-    *added = gpu->stations = station;
+    gpu->stations = station;
+    *added = station;
     return 0;
 }
 

@@ -204,6 +204,7 @@ static void move_pass(const struct dowel_team *team, const struct table *table,
     char *packed = team->levels->scratch;
 
     for (size_t left = next_pass(stream), n; left; left -= n, packed += n, stream->done += n) {
+        // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a stream of empty blocks has no pass
         const size_t index = (stream->first + stream->done / table->len) % (size_t)team->size;
         const size_t at = stream->done % table->len;
         char *const place = table->out + (size_t)team->levels->order[index] * table->stride + at;

@@ -211,8 +211,8 @@ static void a_send_moves_during(int polling)
     while (polling && me == 0 && nproc > 1 && !ARMCI_GetValueInt(bases[0], 0))
         continue;
     ARMCI_Barrier();
-    MPI_Wait(&request,
-             MPI_STATUS_IGNORE); // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): may be null
+    // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): the request may be the null one
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
     MPI_Type_free(&gappy);
     CHECK(ARMCI_Free(bases[me]) == 0);
 }

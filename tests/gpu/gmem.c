@@ -40,7 +40,7 @@ static void expect_own_part(void)
 /* One operation on two runs, which may cross parts, from a buffer on either side. */
 static void random_step(uint64_t *random, char *device, enum dowel_type type)
 {
-    static _Alignas(16) char host[2 * 72 * KIB + 16];
+    static _Alignas(16) char host[144 * KIB + 16];
     static char got[sizeof(host)];
     const size_t len =
         16 * (1 + random_below(random, random_below(random, 4) ? 40 : 72 * KIB / 16));

@@ -53,6 +53,7 @@ static void parse_step(struct kernel *kernel, char **words, int count)
     struct step *const step = &kernel->steps[kernel->nsteps++];
 
     step->guard = words[0][0] == '@' ? (count--, slot_of(kernel, *words++ + 1)) : -1;
+    REQUIRE(count > 0);
     while (strncmp(words[0], verbs[step->verb], strlen(verbs[step->verb])) != 0)
         REQUIRE(++step->verb < VERBS);
 
@@ -71,7 +72,7 @@ static void parse_step(struct kernel *kernel, char **words, int count)
 static void parse_line(struct module *module, char *line)
 {
     struct kernel *kernel = &module->kernels[module->count ? module->count - 1 : 0];
-    char *words[16];
+    char *words[16] = {0};
     char *rest;
     int count = 0;
 
