@@ -44,6 +44,7 @@ add_library(dowel_objects OBJECT
     gpu/clerk.c
     gpu/copy.c
     gpu/driver.c
+    gpu/event.c
     gpu/export.c
     gpu/gpu.c
     gpu/host.c
@@ -85,6 +86,7 @@ add_library(dowel_objects OBJECT
     team/reduce.c
     team/share.c
     team/split.c
+    team/stats.c
     team/step.c
     team/team.c
     team/world.c

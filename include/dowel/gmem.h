@@ -21,11 +21,13 @@ struct dowel_gmem_opts {
     size_t size;      /**< sizeof(struct dowel_gmem_opts). */
     const char *name; /**< For dowel_gmem_describe(); its first 31 bytes are copied. */
     uint32_t flags;   /**< DOWEL_GMEM_*. Ranks may differ. */
-    int32_t device;   /**< Whose primary context has the part, if the thread has no current one. */
+    int32_t device; /**< Whose primary context the flags mean, if the thread has no current one. */
 };
 
 /**
  * Create global memory that reads as zero. Collective; an error on one rank is an error on all.
+ *
+ * A CUDA context that holds a part or a buffer must live until dowel_finalize().
  *
  * @param local_size  Bytes in this rank's part. Parts may differ, and may be empty.
  * @param opts        Copied; NULL selects the defaults.
@@ -54,6 +56,7 @@ DOWEL_API int dowel_gmem_resize(struct dowel_gmem *gmem, size_t local_size);
  * Flush, then free the memory. Collective; no thread may use the memory meanwhile.
  *
  * @retval -EBUSY       A view is open on some rank; nothing was freed.
+ * @retval -EIO         A GPU failed to finish an accumulate; call again to free the memory.
  * @retval -ECONNRESET  A rank is dead. The handle is freed all the same.
  * @retval -EPROTO      Ranks made different collective calls. The handle is freed all the same.
  */

@@ -3,8 +3,8 @@
  * It loads libcuda.so.1 and libgdrapi.so.2 on first need. All calls but destroy are thread-safe,
  * need no current context, and leave the thread's contexts as they were.
  *
- * Device pointers are plain pointers here, and a stream is a CUstream or a cudaStream_t. Besides
- * the errors listed, a call can give:
+ * Device pointers are plain pointers here. A stream is a CUstream or a cudaStream_t, and a default
+ * stream is the current context's. Besides the errors listed, a call can give:
  *
  *   -EINVAL  NULL, a length of 0, or a pointer that is not to device memory.
  *   -ERANGE  A range passes the end of its allocation.
@@ -67,8 +67,8 @@ struct dowel_ticket {
 };
 
 /**
- * Offer a range of device memory to other processes. It must stay allocated until their imports
- * are closed.
+ * Offer a range of device memory to other processes. It must stay allocated until the export is
+ * withdrawn and their imports are closed.
  *
  * @param exported  Set only on success; free with dowel_export_destroy().
  *
@@ -93,7 +93,7 @@ DOWEL_API int dowel_export_destroy(struct dowel_export *exported);
  * @retval -EBADMSG     The ticket is truncated or altered.
  * @retval -EPROTO      It has a later format.
  * @retval -EXDEV       It is from another machine, or this context cannot reach its device.
- * @retval -ESTALE      It was withdrawn, or its memory was freed.
+ * @retval -ESTALE      It was withdrawn, or its memory was freed before it was first imported.
  * @retval -ECONNRESET  The exporter has ended.
  * @retval -ETIMEDOUT   The exporter is stopped.
  * @retval -EBUSY       The driver has the memory, or freed memory at its address, open already.

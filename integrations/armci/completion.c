@@ -109,18 +109,15 @@ void ARMCI_UNSET_AGGREGATE_HANDLE(armci_hdl_t *handle)
 }
 
 /* Returns whether it is complete. A freed allocation has completed all of its own. */
-static bool finish(const char *call, armci_hdl_t *handle,
-                   int (*ask)(struct dowel_gmem *, struct dowel_request))
+static bool finish(const char *call, armci_hdl_t *handle, dwa_ask_fn *ask)
 {
     const uint64_t word = read_handle(handle);
 
     if (!word)
         return true;
 
-    const struct dwa_allocation *const allocation =
-        dwa_allocation_in((uint32_t)(word >> REQUEST_BITS));
     const struct dowel_request request = {word & (((uint64_t)1 << REQUEST_BITS) - 1)};
-    const int err = allocation ? ask(allocation->gmem, request) : 0;
+    const int err = dwa_ask_in((uint32_t)(word >> REQUEST_BITS), ask, request);
 
     if (word == EVERYTHING)
         PARMCI_AllFence();

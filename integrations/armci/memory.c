@@ -80,14 +80,15 @@ struct dwa_place dwa_locate_slowly(const char *call, const void *address, uint64
     return (struct dwa_place){extent.allocation, extent.offset + at};
 }
 
-struct dwa_allocation *dwa_allocation_in(uint32_t slot)
+int dwa_ask_in(uint32_t slot, dwa_ask_fn *ask, struct dowel_request request)
 {
     pthread_rwlock_rdlock(&lock);
 
-    struct dwa_allocation *const allocation = slot < slots.count ? slots.all[slot] : NULL;
+    const struct dwa_allocation *const allocation = slot < slots.count ? slots.all[slot] : NULL;
+    const int err = allocation ? ask(allocation->gmem, request) : 0;
 
     pthread_rwlock_unlock(&lock);
-    return allocation;
+    return err;
 }
 
 /* The new half is zeroed. */
@@ -219,8 +220,8 @@ int ARMCI_Free_group(void *base, ARMCI_Group *group)
     if (!allocation || allocation->serial != serial)
         dwa_die("ARMCI_Free: the ranks name different allocations; this one gave %p", base);
     PARMCI_AllFence();
-    dwa_check("ARMCI_Free", dowel_gmem_destroy(allocation->gmem));
     strike(allocation);
+    dwa_check("ARMCI_Free", dowel_gmem_destroy(allocation->gmem));
     free(allocation);
     return 0;
 }

@@ -62,8 +62,10 @@ DWA_INLINE struct dwa_place dwa_locate(const char *call, const void *address, ui
     return (struct dwa_place){extent->allocation, extent->offset + at};
 }
 
-/* NULL if the slot is empty. */
-struct dwa_allocation *dwa_allocation_in(uint32_t slot);
+typedef int dwa_ask_fn(struct dowel_gmem *gmem, struct dowel_request request);
+
+/* Ask the allocation in a slot, which cannot be freed meanwhile; 0 if the slot is empty. */
+int dwa_ask_in(uint32_t slot, dwa_ask_fn *ask, struct dowel_request request);
 
 /* completion.c */
 

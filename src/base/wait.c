@@ -21,6 +21,27 @@
 
 enum { TURNS_PER_CLOCK = 32, SHUN_FACTOR = 30, SUSPICION_STEP = 16 };
 
+/* Relaxed: they order nothing. */
+static _Atomic bool counting;
+static _Atomic uint64_t waited;
+static DW_THREAD_LOCAL bool ignored;
+
+uint64_t dw_waited(void)
+{
+    atomic_store_explicit(&counting, true, memory_order_relaxed);
+    return atomic_load_explicit(&waited, memory_order_relaxed);
+}
+
+void dw_waits_ignore(void)
+{
+    ignored = true;
+}
+
+static bool counts(void)
+{
+    return atomic_load_explicit(&counting, memory_order_relaxed) && !ignored;
+}
+
 static struct timespec to_timespec(uint64_t ns)
 {
     return (struct timespec){.tv_sec = (time_t)(ns / SECOND), .tv_nsec = (long)(ns % SECOND)};
@@ -84,14 +105,23 @@ bool dw_spin(struct dw_spin *spin)
         spin->began = now;
     if (now - spin->began > PURE_SPIN)
         spin->crowded = true;
-    return now - spin->began <= WHOLE_SPIN && (!spin->crowded || try_to_yield(now));
+    if (spin->counted)
+        atomic_fetch_add_explicit(&waited, now - spin->counted, memory_order_relaxed);
+
+    const bool again = now - spin->began <= WHOLE_SPIN && (!spin->crowded || try_to_yield(now));
+
+    spin->counted = again && counts() ? now : 0;
+    return again;
 }
 
 void dw_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t ns)
 {
     const struct timespec limit = to_timespec(ns);
+    const uint64_t began = counts() ? dw_now() : 0;
 
     syscall(SYS_futex, word, FUTEX_WAIT, expected, &limit, NULL, 0);
+    if (began)
+        atomic_fetch_add_explicit(&waited, dw_now() - began, memory_order_relaxed);
 }
 
 bool dw_futex_wake(_Atomic uint32_t *word)

@@ -18,6 +18,7 @@ struct dw_spin {
     bool crowded; /* More ranks than CPUs: the one that we wait for may need ours. */
     uint32_t turns;
     uint64_t began;
+    uint64_t counted; /* Up to when, for dw_waited(). */
 };
 
 static inline void dw_pause(void)
@@ -83,6 +84,13 @@ bool dw_futex_wake(_Atomic uint32_t *word);
 
 /* May end early. */
 void dw_sleep(uint64_t ns);
+
+/* The nanoseconds that the program's threads have spent in dw_spin(), past its first turns, and in
+ * dw_futex_wait(). They are counted from the first call of this on. */
+uint64_t dw_waited(void);
+
+/* Leave the calling thread out of that. */
+void dw_waits_ignore(void);
 
 /* poll() until a dw_now() deadline. Returns 0, -ETIMEDOUT or -errno, and sets no message. */
 int dw_poll(struct pollfd *fds, size_t count, uint64_t deadline);

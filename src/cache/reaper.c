@@ -26,6 +26,7 @@ static bool visit(struct dowel_cache *cache, void *unused)
 
 static void *reap(void *unused)
 {
+    dw_waits_ignore();
     for (;;) {
         dw_futex_wait(bell, 0, UINT64_MAX);
         dw_sleep(GATHER);

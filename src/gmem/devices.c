@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "gpu/add.h"
 #include "gpu/export.h"
 #include "gpu/import.h"
 #include "gpu/station.h"
@@ -14,8 +15,7 @@ int dw_devices_choose(const struct dowel_gmem_opts *opts, void **context)
 
     const int err = opts->flags ? dw_cuda_start() : 0;
 
-    return err || !(opts->flags & DOWEL_GMEM_ON_DEVICE) ? err
-                                                        : dw_context_current(opts->device, context);
+    return err || !opts->flags ? err : dw_context_current(opts->device, context);
 }
 
 static bool on_device(const struct dw_site *site)
@@ -32,7 +32,7 @@ static int set_up(struct dowel_team *team, const struct dw_site *sites, struct d
     for (int seat = 0; seat < team->nseats; seat++)
         needed |= on_device(&sites[team->seats[seat].rank]);
 
-    int err = needed ? dw_job_gpu(team->job, devices->context, &devices->gpu) : 0;
+    int err = needed ? dw_job_gpu(team->job, &devices->gpu) : 0;
 
     if (err || !on_device(own))
         return err;
@@ -57,6 +57,23 @@ static int import_part(const struct dw_devices *devices, const struct dowel_tick
     return err;
 }
 
+/* In contexts that the rank has anyway. */
+static int warm_up(struct dw_job *job, const struct dw_devices *devices)
+{
+    struct dw_allocation any = {.context = devices->context};
+    int err = 0;
+
+    for (int seat = 0; !err && seat < devices->nseats; seat++) {
+        const char *const bytes = devices->parts[seat].bytes;
+
+        if (bytes && !(err = dw_gpu_prepare_sums(devices->gpu, bytes)) && !any.context)
+            err = dw_device_allocation_of(bytes, 1, &any);
+    }
+    if (!err && any.context)
+        dw_job_lock_pages(job, any.context);
+    return err;
+}
+
 static int share(struct dowel_team *team, const struct dw_site *sites, struct dw_devices *devices,
                  struct dowel_ticket *tickets)
 {
@@ -70,7 +87,7 @@ static int share(struct dowel_team *team, const struct dw_site *sites, struct dw
         if (seat != team->seat && on_device(&sites[rank]))
             err = import_part(devices, &tickets[rank], &devices->parts[seat]);
     }
-    return dw_agree(team, err);
+    return dw_agree(team, err ? err : warm_up(team->job, devices));
 }
 
 int dw_devices_create(struct dowel_team *team, const struct dw_site *sites, void *context,

@@ -14,14 +14,14 @@ struct dw_device_part {
 
 struct dw_devices {
     struct dowel_gpu *gpu; /* NULL on a rank that meets no device. */
-    void *context;         /* These three are of this rank's part. */
+    void *context;         /* NULL on one that sets no flag. */
     void *own;
     struct dowel_export *offer;
     int nseats;
     struct dw_device_part parts[]; /* By seat. */
 };
 
-/* The context in which a rank's options ask for its part, or NULL. */
+/* The context that a rank's options ask for, or NULL. */
 int dw_devices_choose(const struct dowel_gmem_opts *opts, void **context);
 
 /* Part of a collective call; it succeeds on all ranks or on none. Each site's order holds its

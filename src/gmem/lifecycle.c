@@ -77,6 +77,7 @@ static void evict(struct dw_tenant *tenant)
     struct dowel_gmem *const gmem = gmem_of(tenant);
 
     dw_list_remove(&tenant->link);
+    dw_tallies_bequeath(gmem);
     move_out(gmem, (struct dw_block){0});
     free_handle(gmem);
 }
@@ -229,9 +230,13 @@ int dowel_gmem_create(struct dowel_team *team, size_t local_size,
 /* Views come first: a flush could otherwise wait for one whose holder is waiting here. */
 static int quiesce(struct dowel_gmem *gmem, enum dw_call_kind kind)
 {
-    const int err = dw_team_agree_idle(gmem->team, kind | gmem->id << 8, check_idle(&gmem->tenant));
+    int err = dw_team_agree_idle(gmem->team, kind | gmem->id << 8, check_idle(&gmem->tenant));
 
-    return err ? err : dw_agree(gmem->team, dw_pending_flush(gmem));
+    if (err)
+        return err;
+    err = dw_agree(gmem->team, dw_pending_flush(gmem));
+    dw_pending_forget_failures(&gmem->pending);
+    return err;
 }
 
 static int resize(struct dowel_gmem *gmem, size_t local_size)

@@ -68,6 +68,18 @@ bool dw_pending_add(struct dowel_gmem *gmem, const struct dw_sum *sum, uint64_t 
     return true;
 }
 
+void dw_pending_forget_failures(struct dw_pending *pending)
+{
+    pthread_mutex_lock(&pending->lock);
+    for (struct dw_piece **link = &pending->head; *link;) {
+        if ((*link)->failed)
+            remove_piece(pending, link);
+        else
+            link = &(*link)->next;
+    }
+    pthread_mutex_unlock(&pending->lock);
+}
+
 /* Why a blocked piece can never be applied, or else -EAGAIN. */
 static int diagnose(const struct dw_claim *turn, bool waiting)
 {
@@ -83,6 +95,7 @@ static int diagnose(const struct dw_claim *turn, bool waiting)
 static int advance(struct dowel_gmem *gmem, uint64_t first, uint64_t last, struct dw_claim *turn)
 {
     struct dw_pending *const pending = &gmem->pending;
+    const struct dw_piece *failed = NULL;
     int result = 0;
 
     pthread_mutex_lock(&pending->lock);
@@ -90,6 +103,12 @@ static int advance(struct dowel_gmem *gmem, uint64_t first, uint64_t last, struc
         struct dw_piece *const piece = *link;
 
         if (piece->request < first || piece->request > last) {
+            link = &piece->next;
+            continue;
+        }
+
+        if (piece->failed) {
+            failed = piece;
             link = &piece->next;
             continue;
         }
@@ -108,17 +127,15 @@ static int advance(struct dowel_gmem *gmem, uint64_t first, uint64_t last, struc
             continue;
         }
         /* A device that fails may have added some of it, so it is never tried again. */
-        if (!piece->failed &&
-            dw_bytes_add(gmem, &piece->sum, dw_part_bytes(gmem, part, piece->offset), piece->data,
-                         piece->len))
-            piece->failed = true;
+        piece->failed = dw_bytes_add(gmem, &piece->sum, dw_part_bytes(gmem, part, piece->offset),
+                                     piece->data, piece->len) != 0;
         dw_guard_drop(&guard);
-        if (piece->failed)
-            result = dw_fail(-EIO, "the device failed to add %zu bytes at offset %" PRIu64,
-                             piece->len, piece->offset);
-        else
+        if (!piece->failed)
             remove_piece(pending, link);
     }
+    if (failed && !result)
+        result = dw_fail(-EIO, "the device failed to add %zu bytes at offset %" PRIu64, failed->len,
+                         failed->offset);
     pthread_mutex_unlock(&pending->lock);
     return result;
 }

@@ -39,6 +39,9 @@ void dw_pending_destroy(struct dw_pending *pending);
 bool dw_pending_add(struct dowel_gmem *gmem, const struct dw_sum *sum, uint64_t offset,
                     const char *src, size_t len, uint64_t *request);
 
+/* Until this, a piece that a device failed to add fails every wait and flush that covers it. */
+void dw_pending_forget_failures(struct dw_pending *pending);
+
 /* Complete every request issued so far, and order this thread's writes before what follows. */
 int dw_pending_flush(struct dowel_gmem *gmem);
 

@@ -26,7 +26,7 @@ static int prepare(struct dw_batch *batch, enum dw_direction direction, const st
 
     *len = dw_min(*len, dw_net_longest_move(net));
     /* Pinning can take long. */
-    if (in_place && dw_net_pins(net))
+    if (in_place && dw_net_cache(net))
         dw_batch_pause(batch);
     in_place = in_place && dw_net_grip(net, buf, *len, direction == DW_GET, &grip);
     if (!in_place)

@@ -88,6 +88,9 @@ DW_INLINE void dw_count_transfer(struct dw_tally *tally, enum dw_counter kind, u
 int dw_tallies_open(struct dowel_gmem *gmem);
 void dw_tallies_close(const struct dowel_gmem *gmem);
 
+/* Add gmem's counts to its job's. */
+void dw_tallies_bequeath(const struct dowel_gmem *gmem);
+
 /* Add up all threads' counts. */
 void dw_tallies_sum(const struct dowel_gmem *gmem, uint64_t sums[DW_COUNTERS]);
 

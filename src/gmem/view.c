@@ -67,7 +67,7 @@ DW_NOINLINE static int take_copy(struct dowel_view *view, uint64_t len)
     const int err = dw_pool_alloc(job->pool, len, 0, &copy);
 
     /* The pool may only have failed to pin. */
-    view->spare = err && job->net && dw_net_pins(job->net)
+    view->spare = err && job->net && dw_net_cache(job->net)
                       ? aligned_alloc(DW_LINE, dw_round_up(len, DW_LINE))
                       : NULL;
     if (err && !view->spare)

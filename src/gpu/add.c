@@ -39,6 +39,21 @@ static void load_kernels(struct dw_station *station)
     station->scratch = scratch;
 }
 
+int dw_gpu_prepare_sums(struct dowel_gpu *gpu, const void *device)
+{
+    struct dw_allocation allocation;
+    struct dw_station *station;
+    int err = dw_device_allocation_of(device, 1, &allocation);
+
+    if (err || (err = dw_station_enter(gpu, allocation.context, &station)))
+        return err;
+    pthread_mutex_lock(&station->lock);
+    if (!station->kernels_tried)
+        load_kernels(station);
+    pthread_mutex_unlock(&station->lock);
+    return dw_context_leave(0);
+}
+
 static int launch(const struct dw_station *station, const struct sum *sum, bool src_usable)
 {
     const bool is_complex = sum->type >= DOWEL_COMPLEX_FLOAT;

@@ -64,25 +64,38 @@ static double time_for(const struct line *line, size_t len)
     return line->fixed_ns + line->ns_per_byte * (double)len;
 }
 
+static int acquire(const struct dowel_gpu *gpu, const void *device, size_t len,
+                   struct dowel_region **region)
+{
+    const int err = dowel_cache_acquire(gpu->mappings.cache, device, len, 0, region);
+
+    if (!err)
+        dw_mappings_forget_freed(gpu->mappings.domain, gpu->mappings.cache);
+    return err;
+}
+
 /* A mapping of the range, if one is there or would pay; otherwise NULL, which is no error. */
 static struct dowel_region *worthwhile_mapping(struct dowel_gpu *gpu, const void *device,
-                                               size_t len, const struct line *way)
+                                               size_t len, uint64_t id, const struct line *way)
 {
+    _Atomic uint64_t *const refused = &gpu->unmappable[id % DW_COUNT(gpu->unmappable)];
     const double saved = time_for(&by_driver, len) - time_for(way, len) - CACHED_MAP_NS;
     struct dowel_region *region = NULL;
     struct dowel_cost cost;
 
     if (saved <= 0 || dw_gpu_open_mappings(gpu, false) ||
-        dowel_cache_find(gpu->mappings.cache, device, len, 0, &region) == 0)
+        dowel_cache_find(gpu->mappings.cache, device, len, 0, &region) == 0 || *refused == id)
         return region;
 
     char discarded[DW_MESSAGE_MAX] = "";
     char *const own_error = dw_error_swap(discarded);
 
+    /* A refusal looks like a lack of room, so each would evict every idle mapping. */
     if (dowel_domain_get_cost(gpu->mappings.domain, &cost) == 0 &&
         cost.fixed_ns + cost.ns_per_byte * (double)dw_round_up(len, DW_GPU_PAGE) <
-            saved * EXPECTED_USES)
-        dowel_cache_acquire(gpu->mappings.cache, device, len, 0, &region);
+            saved * EXPECTED_USES &&
+        acquire(gpu, device, len, &region))
+        *refused = id;
     dw_error_swap(own_error);
     return region;
 }
@@ -100,9 +113,9 @@ static int copy(struct dowel_gpu *gpu, void *dst, const void *src, size_t len)
     const bool reads = ends.from.kind == DW_PLAIN_MEMORY || ends.from.kind == DW_MAPPED_MEMORY;
 
     if (writes && !ends.from.kind)
-        region = worthwhile_mapping(gpu, dst, len, &mapped_write);
+        region = worthwhile_mapping(gpu, dst, len, ends.to.id, &mapped_write);
     else if (reads && !ends.to.kind)
-        region = worthwhile_mapping(gpu, src, len, &mapped_read);
+        region = worthwhile_mapping(gpu, src, len, ends.from.id, &mapped_read);
     if (!region)
         return copy_by_driver(gpu, &ends, dst, src, len);
     err = (writes ? dw_mapping_write : dw_mapping_read)(region, dst, src, len);
@@ -134,7 +147,7 @@ static int map(struct dowel_gpu *gpu, const void *device, size_t len, void **hos
                        len, device);
     err = dw_gpu_open_mappings(gpu, true);
     if (!err)
-        err = dowel_cache_acquire(gpu->mappings.cache, device, len, 0, region);
+        err = acquire(gpu, device, len, region);
     if (!err)
         *host = dw_mapping_host(*region, device);
     return err;

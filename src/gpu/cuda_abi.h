@@ -14,6 +14,7 @@ enum {
     DW_CUDA_ERROR_NO_DEVICE = 100,
     DW_CUDA_ERROR_ALREADY_MAPPED = 208,
     DW_CUDA_ERROR_PEER_ACCESS_UNSUPPORTED = 217,
+    DW_CUDA_ERROR_INVALID_HANDLE = 400,
     DW_CUDA_ERROR_NOT_READY = 600,
     DW_CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED = 712,
 
@@ -29,6 +30,7 @@ enum {
 
     DW_CU_MEMORYTYPE_DEVICE = 2,
     DW_CU_STREAM_NON_BLOCKING = 1,
+    DW_CU_STREAM_CAPTURE_MODE_RELAXED = 2,
     DW_CU_EVENT_DISABLE_TIMING = 2,
     DW_CU_EVENT_INTERPROCESS = 4,
     DW_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
@@ -37,6 +39,9 @@ enum {
     DW_CU_MEM_LOCATION_TYPE_DEVICE = 1,
     DW_CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
 };
+
+/* The handles up to this one name the default streams of whichever context is current. */
+enum { DW_LAST_DEFAULT_STREAM = 2 };
 
 /* For memory or an event. */
 struct dw_ipc_handle {
@@ -66,6 +71,7 @@ struct dw_access {
     X(cuCtxGetDevice, "", (int *))                                                           \
     X(cuCtxPushCurrent, "_v2", (void *))                                                     \
     X(cuCtxPopCurrent, "_v2", (void **))                                                     \
+    X(cuThreadExchangeStreamCaptureMode, "", (int *))                                        \
     X(cuPointerGetAttributes, "", (unsigned, int *, void **, uint64_t))                      \
     X(cuMemGetAddressRange, "_v2", (uint64_t *, size_t *, uint64_t))                         \
     X(cuMemAlloc, "_v2", (uint64_t *, size_t))                                               \

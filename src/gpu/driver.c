@@ -17,6 +17,9 @@ static uint32_t fork_depth;
 static int ndevices;
 static void *_Atomic primaries[MOST_DEVICES];
 
+static DW_THREAD_LOCAL int entered;      /* How many contexts deep. */
+static DW_THREAD_LOCAL int capture_mode; /* The thread's own, meanwhile. */
+
 int dw_cuda_fail(const char *call, int code)
 {
     const char *name = NULL;
@@ -110,6 +113,27 @@ int dw_context_current(int ordinal, void **context)
     const int err = DW_CUDA(cuCtxGetCurrent, context);
 
     return err || *context ? err : dw_context_primary(ordinal, context);
+}
+
+int dw_context_push(void *context)
+{
+    const int code = dw_cuda.cuCtxPushCurrent(context);
+
+    if (!code && !entered++) {
+        capture_mode = DW_CU_STREAM_CAPTURE_MODE_RELAXED;
+        dw_cuda.cuThreadExchangeStreamCaptureMode(&capture_mode);
+    }
+    return code;
+}
+
+int dw_context_leave(int err)
+{
+    void *context;
+
+    if (!--entered)
+        dw_cuda.cuThreadExchangeStreamCaptureMode(&capture_mode);
+    dw_cuda.cuCtxPopCurrent(&context);
+    return err;
 }
 
 uint64_t dw_buffer_id(uint64_t address)

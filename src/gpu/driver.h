@@ -34,19 +34,17 @@ int dw_context_primary(int ordinal, void **context);
 /* The thread's current context, or else that. */
 int dw_context_current(int ordinal, void **context);
 
+/* Gives the driver's code, and no message. Until it leaves, the thread cannot disturb a graph that
+ * the program is capturing. */
+int dw_context_push(void *context);
+
 static inline int dw_context_enter(void *context)
 {
-    return DW_CUDA(cuCtxPushCurrent, context);
+    return dw_cuda_result("cuCtxPushCurrent", dw_context_push(context));
 }
 
 /* Returns err, so that it can wrap the last call inside. */
-static inline int dw_context_leave(int err)
-{
-    void *context;
-
-    dw_cuda.cuCtxPopCurrent(&context);
-    return err;
-}
+int dw_context_leave(int err);
 
 enum dw_memory_kind {
     DW_HOST_MEMORY, /* Or nothing at all. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "domain/domain.h"
+#include "gpu/event.h"
 
 /* What the cache keeps of a plain allocation. */
 struct handle {
@@ -308,8 +309,8 @@ int dowel_export_ready(struct dowel_export *exported, void *stream)
 {
     int err = check_open(exported);
 
-    if (!err && !(err = dw_context_enter(exported->context)))
-        err = dw_context_leave(DW_CUDA(cuEventRecord, exported->event, stream));
+    if (!err)
+        err = dw_event_record(exported->event, exported->context, stream);
     if (!err)
         exported->gpu->exporter->board[exported->slot].ready = exported->serial;
     return dw_report(__func__, err);

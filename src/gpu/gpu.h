@@ -32,6 +32,7 @@ struct dowel_gpu {
     int mappings_err;
     char mappings_why[DW_MESSAGE_MAX];
     struct dw_shelf mappings;
+    _Atomic uint64_t unmappable[64]; /* Buffer ids for which copies no longer try, by their rest. */
 };
 
 /* These set no operation's name. */

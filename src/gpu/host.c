@@ -7,7 +7,7 @@ static int pin(void *context, void *addr, size_t len, unsigned access, void **ha
 {
     if (access & DW_REMOTE_RIGHTS)
         return -ENOTSUP;
-    if (dw_cuda.cuCtxPushCurrent(context))
+    if (dw_context_push(context))
         return -EIO;
 
     const int code =
@@ -22,7 +22,7 @@ static int pin(void *context, void *addr, size_t len, unsigned access, void **ha
 
 static void unpin(void *context, void *handle)
 {
-    if (dw_cuda.cuCtxPushCurrent(context) == 0)
+    if (dw_context_push(context) == 0)
         dw_context_leave(dw_cuda.cuMemHostUnregister(handle));
 }
 

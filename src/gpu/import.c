@@ -5,6 +5,7 @@
 
 #include "base/wait.h"
 #include "domain/domain.h"
+#include "gpu/event.h"
 #include "gpu/opening.h"
 #include "gpu/source.h"
 
@@ -199,7 +200,7 @@ static int check_ready(const struct dowel_import *imported)
         err = check_standing(imported);
     if (!err && imported->source->board[imported->slot].ready != imported->serial)
         err = dw_fail(-ENODATA, "the exporter has not called dowel_export_ready yet");
-    return err ? err : dw_context_enter(imported->source->context);
+    return err;
 }
 
 /* Checked again afterwards, since the event may have passed to another export meanwhile. */
@@ -208,7 +209,7 @@ int dowel_import_wait_on(struct dowel_import *imported, void *stream)
     int err = check_ready(imported);
 
     if (!err)
-        err = dw_context_leave(DW_CUDA(cuStreamWaitEvent, stream, imported->event, 0));
+        err = dw_event_await_in(imported->event, imported->source->context, stream);
     return dw_report(__func__, err ? err : check_standing(imported));
 }
 
@@ -232,8 +233,10 @@ static int await_event(const struct dowel_import *imported)
 
 int dowel_import_wait(struct dowel_import *imported)
 {
-    const int err = check_ready(imported);
+    int err = check_ready(imported);
 
+    if (!err)
+        err = dw_context_enter(imported->source->context);
     return dw_report(__func__, err ? err : dw_context_leave(await_event(imported)));
 }
 

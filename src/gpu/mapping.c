@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -27,11 +28,14 @@ struct mapping {
     void *context;
     uint64_t witness; /* An address in an allocation that keeps these pages in place... */
     uint64_t id;      /* ...and that allocation's. */
+    size_t nsharers;  /* The ids of the allocations before it in the first page. */
+    uint64_t sharers[DW_GPU_PAGE / GRAIN];
 };
 
 struct mapper {
     void *gdr;
     uint64_t keys;
+    _Atomic bool pinned_anew;
     pthread_rwlock_t lock; /* Guards the buckets. Read-locked through a copy by key. */
     struct mapping *buckets[BUCKETS];
 };
@@ -87,6 +91,9 @@ static int find_witness(uint64_t start, size_t len, struct mapping *mapping)
         return -ERANGE;
     mapping->id = allocation.id;
     mapping->context = allocation.context;
+    for (uint64_t at = start, last = 0, id; at < allocation.base; at += GRAIN, last = id)
+        if ((id = dw_buffer_id(at)) && id != last)
+            mapping->sharers[mapping->nsharers++] = id;
     return 0;
 }
 
@@ -138,6 +145,7 @@ static int pin(void *ctx, void *addr, size_t len, unsigned access, void **handle
     mapping->next = mapper->buckets[mapping->key % BUCKETS];
     mapper->buckets[mapping->key % BUCKETS] = mapping;
     pthread_rwlock_unlock(&mapper->lock);
+    mapper->pinned_anew = true;
     *handle = mapping;
     return 0;
 }
@@ -172,6 +180,42 @@ static int is_valid(void *ctx, void *handle)
 
     (void)ctx;
     return dw_buffer_id(mapping->witness) == mapping->id;
+}
+
+/* The witness may have gone before a neighbour, or the other way round. */
+static bool still_maps(struct mapping *mapping, const void *device)
+{
+    const uint64_t id = dw_buffer_id((uintptr_t)device);
+
+    for (size_t i = 0; i < mapping->nsharers; i++)
+        if (mapping->sharers[i] == id)
+            return true;
+    return id && is_valid(NULL, mapping);
+}
+
+void dw_mappings_forget_freed(const struct dowel_domain *domain, struct dowel_cache *cache)
+{
+    struct mapper *const mapper = domain->ctx;
+    struct {
+        uint64_t start;
+        size_t len;
+    } freed[64];
+    size_t count = 0;
+
+    if (!mapper->pinned_anew || !atomic_exchange(&mapper->pinned_anew, false))
+        return;
+    pthread_rwlock_rdlock(&mapper->lock);
+    for (size_t i = 0; i < BUCKETS; i++) {
+        for (struct mapping *mapping = mapper->buckets[i]; mapping; mapping = mapping->next) {
+            if (count < DW_COUNT(freed) && !is_valid(NULL, mapping)) {
+                freed[count].start = mapping->info.va;
+                freed[count++].len = mapping->len;
+            }
+        }
+    }
+    pthread_rwlock_unlock(&mapper->lock);
+    for (size_t i = 0; i < count; i++)
+        dowel_cache_invalidate(cache, (const void *)freed[i].start, freed[i].len);
 }
 
 static int key_of(void *ctx, void *handle, uint64_t *key, uint64_t *remote_addr)
@@ -298,11 +342,13 @@ static int copy_by_key(const struct dowel_domain *domain, const struct dowel_key
     struct mapping *const mapping = *link_to(mapper, key->key);
     const uint64_t at = (uintptr_t)(writes ? dst : src) - (mapping ? mapping->info.va : 0);
 
-    if (!mapping || !is_valid(NULL, mapping))
-        err = dw_fail(-ESTALE, "the key's mapping or memory is gone, or is another process's");
+    if (!mapping)
+        err = dw_fail(-ESTALE, "the key's mapping is gone, or is another process's");
     else if (at > mapping->len || len > mapping->len - at)
         err = dw_fail(-ERANGE, "%zu bytes at %p are not inside the key's %zu at %#" PRIx64, len,
                       writes ? dst : src, mapping->len, mapping->info.va);
+    else if (len && !still_maps(mapping, writes ? dst : src))
+        err = dw_fail(-ESTALE, "the memory of the key's mapping is gone");
     else if (len)
         err = copy(mapping, writes, dst, src, len);
     pthread_rwlock_unlock(&mapper->lock);

@@ -7,6 +7,9 @@
 /* Sets no operation's name. */
 int dw_mapping_domain_create(struct dowel_domain **domain);
 
+/* A pin keeps freed memory from the GPU. If any was made since the last call, invalidate those. */
+void dw_mappings_forget_freed(const struct dowel_domain *domain, struct dowel_cache *cache);
+
 /* The rest take a region of such a domain, and a range inside it. */
 
 void *dw_mapping_host(const struct dowel_region *region, const void *device);

@@ -84,7 +84,7 @@ static void close_span(void *ctx, void *handle)
     struct dw_opening *const opening = handle;
 
     (void)ctx;
-    if (opening->how != DW_BORROWED && dw_cuda.cuCtxPushCurrent(opening->context) == 0) {
+    if (opening->how != DW_BORROWED && dw_context_push(opening->context) == 0) {
         if (opening->how == DW_BY_HANDLE)
             dw_cuda.cuIpcCloseMemHandle(opening->address);
         if (opening->mapped)

@@ -54,7 +54,7 @@ void dw_stations_destroy(struct dowel_gpu *gpu)
     for (struct dw_station *station; (station = gpu->stations); free(station)) {
         gpu->stations = station->next;
         pthread_mutex_destroy(&station->lock);
-        if (dw_cuda.cuCtxPushCurrent(station->context))
+        if (dw_context_push(station->context))
             continue;
         dw_cuda.cuStreamDestroy(station->stream);
         if (station->module)
@@ -87,6 +87,6 @@ int dw_gpu_alloc(struct dowel_gpu *gpu, void *context, size_t len, void **device
 
 void dw_gpu_dealloc(void *context, void *device)
 {
-    if (dw_cuda.cuCtxPushCurrent(context) == 0)
+    if (dw_context_push(context) == 0)
         dw_context_leave(dw_cuda.cuMemFree((uintptr_t)device));
 }

@@ -5,17 +5,19 @@
 #include "team/team.h"
 
 /* The driver copies pageable memory too, only more slowly, so a failure here is no error. */
-static void lock_pages(struct dw_job *job, void *context)
+void dw_job_lock_pages(struct dw_job *job, void *context)
 {
     char discarded[DW_MESSAGE_MAX] = "";
     char *const own_error = dw_error_swap(discarded);
 
-    if (dw_host_domain_create(context, &job->staging) == 0)
+    pthread_mutex_lock(&job->lock);
+    if (job->net && !job->staging && dw_host_domain_create(context, &job->staging) == 0)
         dowel_pool_attach(dw_net_buffers(job->net), &job->staging, 1, DOWEL_LOCAL_WRITE);
+    pthread_mutex_unlock(&job->lock);
     dw_error_swap(own_error);
 }
 
-int dw_job_gpu(struct dw_job *job, void *context, struct dowel_gpu **gpu)
+int dw_job_gpu(struct dw_job *job, struct dowel_gpu **gpu)
 {
     const struct dowel_gpu_opts opts = {
         .size = sizeof(opts), .max_exports = DW_BOARD_SLOTS, .max_imports = INT32_MAX};
@@ -24,8 +26,6 @@ int dw_job_gpu(struct dw_job *job, void *context, struct dowel_gpu **gpu)
 
     const int err = job->gpu ? 0 : dw_gpu_create(&opts, &job->gpu);
 
-    if (!err && job->net && !job->staging && (context || !dw_context_current(0, &context)))
-        lock_pages(job, context);
     *gpu = job->gpu;
     pthread_mutex_unlock(&job->lock);
     return err;

@@ -7,6 +7,7 @@
 #include "boot/boot.h"
 #include "pool/banks.h"
 #include "simd/simd.h"
+#include "team/stats.h"
 #include "transport/fabric/net.h"
 #include "transport/shm/arenas.h"
 #include "transport/shm/cells.h"
@@ -29,6 +30,7 @@ struct dw_job {
     struct dw_heap heap;
     struct dw_arenas arenas;
     struct dw_link teams;
+    struct dw_stats stats;
     struct dowel_gpu *gpu;        /* From the first memory that needs it. */
     struct dowel_domain *staging; /* Locks the pages of the network's buffers for it. */
 };
@@ -120,8 +122,10 @@ bool dw_team_alive(const struct dowel_team *team, int rank);
 /* -ECONNRESET, with what is known of that rank's end. */
 int dw_team_mourn(const struct dowel_team *team, int rank);
 
-/* context is one that the rank uses, or NULL. */
-int dw_job_gpu(struct dw_job *job, void *context, struct dowel_gpu **gpu);
+int dw_job_gpu(struct dw_job *job, struct dowel_gpu **gpu);
+
+/* Have the network's buffers page-locked, through a context that the rank uses. */
+void dw_job_lock_pages(struct dw_job *job, void *context);
 void dw_job_close_gpu(struct dw_job *job);
 
 /* As dw_futex_wait(), for a nap or less. */

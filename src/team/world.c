@@ -16,7 +16,10 @@ static int read_settings(struct dowel_team *world)
 {
     if (dw_log_threshold() < 0)
         return dw_fail(-EINVAL, "DOWEL_LOG is \"%s\"; use off, error or info", getenv("DOWEL_LOG"));
-    return dw_kernels_choose(&world->kernels);
+
+    const int err = dw_stats_open(&world->job->stats);
+
+    return err ? err : dw_kernels_choose(&world->kernels);
 }
 
 static int open_pool(struct dw_job *job)
@@ -57,6 +60,7 @@ static void leave(struct dw_job *job, bool orderly)
         dw_team_desert(team_at(link));
     while (!dw_list_empty(&job->teams))
         dw_team_free(team_at(job->teams.prev));
+    dw_stats_print(&job->stats, job->boot.rank, job->net ? dw_net_cache(job->net) : NULL);
     if (job->net)
         dw_net_stop(job->net);
     if (job->pool)
@@ -181,6 +185,7 @@ static int join(const struct dowel_init_opts *given, struct dowel_team **joined)
     if (err) {
         if (!world->job)
             dw_team_free(world);
+        job->stats.wanted = false;
         leave(job, false);
         return err;
     }

@@ -210,11 +210,43 @@ PROCESS_TEST(a_device_without_room_fails_all_ranks_and_changes_nothing, 2)
     EXPECT(!on_double || live_objects() == 0);
 }
 
+DOUBLE_TEST(a_failed_sum_is_reported_and_holds_up_nothing_else, 2)
+{
+    const struct dowel_init_opts init = job_opts();
+    const struct dowel_gmem_opts opts = {.size = sizeof(opts), .flags = DOWEL_GMEM_ON_DEVICE};
+    const int64_t one = 1;
+    struct dowel_request requests[2];
+
+    OK(dowel_init(&init, &world));
+    OK(dowel_gmem_create(world, 16, &opts, &gmem));
+    EXPECT_EQ(calls_of("cuModuleLoadData"), 1);
+
+    struct dowel_view *const view = rank ? obtain(gmem, 0, 16, DOWEL_READWRITE) : NULL;
+
+    OK(dowel_barrier(world));
+    for (uint64_t i = 0; !rank && i < 2; i++)
+        OK(dowel_accumulate_at(gmem, 0, 8 * i, &one, 1, DOWEL_INT64, NULL, &requests[i]));
+    OK(dowel_barrier(world));
+    OK(view ? dowel_release(view) : 0);
+    if (!rank) {
+        fail_call("cuLaunchKernel", 1, 719);
+        FAILS(dowel_flush(gmem), -EIO, "failed to add");
+        FAILS(dowel_wait(gmem, requests[0]), -EIO, "failed to add");
+        OK(dowel_wait(gmem, requests[1]));
+        EXPECT_EQ(read_word(gmem, 8), 1);
+    }
+    FAILS(dowel_gmem_destroy(gmem), -EIO, "failed to add");
+    OK(dowel_gmem_destroy(gmem));
+    OK(dowel_finalize(world));
+    world = NULL;
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_buffer_in_its_own_range_is_read_before_it_changes),
         cmocka_unit_test(a_device_without_room_fails_all_ranks_and_changes_nothing),
+        cmocka_unit_test(a_failed_sum_is_reported_and_holds_up_nothing_else),
         cmocka_unit_test(without_kernels_or_peer_access_sums_are_staged),
         cmocka_unit_test(random_operations_give_the_bits_of_the_cpu),
         cmocka_unit_test(updates_by_every_means_lose_nothing),

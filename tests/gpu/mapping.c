@@ -308,12 +308,78 @@ PROCESS_TEST(a_pool_can_be_page_locked, 1)
     stop_gpu();
 }
 
+MAPPING_TEST(a_key_follows_its_own_buffer_and_not_a_neighbour)
+{
+    struct dowel_domain *domain;
+    struct dowel_key key;
+    char packed[DOWEL_KEY_MAX];
+    char *host;
+
+    start_gpu(0);
+    OK(dowel_gpu_get_cache(gpu, DOWEL_GPU_MAPPINGS, NULL, &domain));
+    for (int freed = 0; freed < 2; freed++) {
+        char *const buffers[] = {device_alloc(100), device_alloc(100)};
+        struct dowel_region *const region = map(buffers[0], 100, &host);
+
+        EXPECT(dowel_key_pack(region, packed, sizeof(packed)) > 0);
+        OK(dowel_key_unpack(domain, packed, sizeof(packed), &key));
+        device_free(buffers[freed]);
+        if (freed) {
+            OK(dowel_key_put(domain, &key, buffers[0], "\7", 1));
+            expect_device(buffers[0], 1, 7);
+        } else {
+            FAILS(dowel_key_put(domain, &key, buffers[0], "\7", 1), -ESTALE, "gone");
+        }
+        dowel_gpu_unmap(gpu, region);
+        device_free(buffers[!freed]);
+    }
+    stop_gpu();
+}
+
+MAPPING_TEST(a_new_mapping_lets_go_of_freed_memory)
+{
+    start_gpu(0);
+
+    char *const buffers[] = {device_alloc(2 * MIB), device_alloc(2 * MIB)};
+
+    for (int i = 0; i < 2; i++) {
+        write_through_a_mapping(buffers[i], 8, 1);
+        EXPECT_EQ(gpu_stats(DOWEL_GPU_MAPPINGS).regions, 1);
+        device_free(buffers[i]);
+    }
+    stop_gpu();
+}
+
+DOUBLE_TEST(copies_try_once_to_pin_what_is_refused_and_spare_a_capture, 1)
+{
+    start_gpu(0);
+
+    char *const device = device_alloc(MIB);
+
+    fail_call("gdr_pin_buffer", 0, EINVAL);
+    setenv("DOUBLE_CAPTURING", "1", 1);
+    OK(dowel_gpu_copy(gpu, device, "\3", 1));
+
+    const long pins = calls_of("gdr_pin_buffer");
+
+    OK(dowel_gpu_copy(gpu, device, "\4", 1));
+    EXPECT(pins > 0 && calls_of("gdr_pin_buffer") == pins);
+    EXPECT(dw_cuda.cuStreamSynchronize(NULL) != 0); /* The thread has its own mode back. */
+    unsetenv("DOUBLE_CAPTURING");
+    expect_device(device, 1, 4);
+    device_free(device);
+    stop_gpu();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_mapping_is_described_and_never_stale),
         cmocka_unit_test(two_small_buffers_share_a_page),
         cmocka_unit_test(a_key_puts_and_gets_while_its_region_lives),
+        cmocka_unit_test(a_key_follows_its_own_buffer_and_not_a_neighbour),
+        cmocka_unit_test(a_new_mapping_lets_go_of_freed_memory),
+        cmocka_unit_test(copies_try_once_to_pin_what_is_refused_and_spare_a_capture),
         cmocka_unit_test(what_cannot_be_mapped_is_refused),
         cmocka_unit_test(when_bar_space_runs_out_idle_mappings_go_and_busy_ones_stay),
         cmocka_unit_test(release_races_eviction),

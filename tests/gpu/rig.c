@@ -51,7 +51,7 @@ void start_gpu(int device)
 
     OK(dowel_gpu_create(NULL, &gpu));
     OK(dw_context_primary(device % ndevices, &context));
-    OK(dw_context_enter(context));
+    OK(DW_CUDA(cuCtxPushCurrent, context));
 }
 
 void stop_gpu(void)

@@ -103,6 +103,54 @@ PROCESS_TEST(data_arrives_once_it_is_ready_and_goes_both_ways, 2)
     stop_gpu();
 }
 
+/* Each rank's streams belong to another context than the memory and its event. */
+DOUBLE_TEST(streams_of_another_context_are_ordered_too, 2)
+{
+    void *other;
+    void *streams[2] = {NULL, NULL};
+
+    start_gpu(0);
+
+    char *const device = device_alloc(MIB);
+    struct dowel_export *const exported = rank ? NULL : offer(device, MIB, 0);
+
+    meet_all();
+
+    struct dowel_import *const imported = rank ? take(0) : NULL;
+
+    OK(dw_context_primary(1, &other));
+    OK(dw_context_enter(other));
+    OK(DW_CUDA(cuStreamCreate, &streams[1], DW_CU_STREAM_NON_BLOCKING));
+    for (int i = 0; i < 4; i++) {
+        void *const stream = streams[i % 2];
+        const bool at_home = !rank && i == 2; /* So that the event is really pending. */
+
+        if (at_home)
+            dw_context_leave(0);
+        if (!rank) {
+            OK(DW_CUDA(cuMemsetD8Async, (uintptr_t)device, 1 + i, MIB, stream));
+            OK(dowel_export_ready(exported, stream));
+        }
+        if (at_home)
+            OK(dw_context_enter(other));
+        meet_all();
+        if (rank) {
+            OK(dowel_import_wait_on(imported, stream));
+            OK(DW_CUDA(cuMemcpyAsync, (uintptr_t)device,
+                       (uintptr_t)dowel_import_data(imported, NULL), MIB, stream));
+            OK(DW_CUDA(cuStreamSynchronize, stream));
+            expect_device(device, MIB, 1 + i);
+        }
+        meet_all();
+    }
+    OK(DW_CUDA(cuStreamDestroy, streams[1]));
+    dw_context_leave(0);
+    OK(rank ? dowel_import_destroy(imported) : dowel_export_destroy(exported));
+    meet_all();
+    device_free(device);
+    stop_gpu();
+}
+
 PROCESS_TEST(an_address_that_comes_back_smaller_equal_or_larger_is_never_stale, 2)
 {
     static const size_t lens[] = {4 * MIB, 4 * MIB, 2 * MIB, 8 * MIB, 1000, 1000, 700, 3 * MIB};
@@ -445,6 +493,7 @@ DOUBLE_TEST(any_call_of_the_driver_may_fail_and_nothing_leaks, 2)
         OK(dowel_export_ready(offer(devices[i], 3 * MIB, i), NULL));
     meet_all();
 
+    struct dowel_gpu *const first = gpu;
     const int before = live_objects();
     int failures = 0;
 
@@ -457,6 +506,7 @@ DOUBLE_TEST(any_call_of_the_driver_may_fail_and_nothing_leaks, 2)
         OK(dowel_gpu_destroy(gpu));
         EXPECT_EQ(live_objects(), before);
     }
+    gpu = first;
     EXPECT(!rank || failures > 20);
     meet_all();
 }
@@ -465,6 +515,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(data_arrives_once_it_is_ready_and_goes_both_ways),
+        cmocka_unit_test(streams_of_another_context_are_ordered_too),
         cmocka_unit_test(an_address_that_comes_back_smaller_equal_or_larger_is_never_stale),
         cmocka_unit_test(imports_stay_within_their_limit),
         cmocka_unit_test(slices_of_one_allocation_keep_their_offsets_and_their_events),

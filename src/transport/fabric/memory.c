@@ -80,9 +80,9 @@ static const struct dowel_region *find_or_pin(struct dw_net *net, const void *bu
     return *held;
 }
 
-bool dw_net_pins(const struct dw_net *net)
+struct dowel_cache *dw_net_cache(const struct dw_net *net)
 {
-    return net->cache != NULL;
+    return net->cache;
 }
 
 bool dw_net_grip(struct dw_net *net, const void *buf, size_t len, bool written,

@@ -7,6 +7,7 @@
 #ifndef DW_FABRIC_NET_H
 #define DW_FABRIC_NET_H
 
+#include <dowel/cache.h>
 #include <dowel/pool.h>
 
 #include "base/list.h"
@@ -188,8 +189,8 @@ struct dw_grip {
     struct dowel_region *region;
 };
 
-/* Whether a grip may have to pin. */
-bool dw_net_pins(const struct dw_net *net);
+/* NULL unless a grip may have to pin. */
+struct dowel_cache *dw_net_cache(const struct dw_net *net);
 
 /* False if it must be copied instead, or had better be. */
 bool dw_net_grip(struct dw_net *net, const void *buf, size_t len, bool written,

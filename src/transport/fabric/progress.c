@@ -358,6 +358,7 @@ void *dw_net_help(void *ctx)
     bool traffic = false;
 
     ask_to_go_first();
+    dw_waits_ignore();
     lock(net);
     while (!net->stopping) {
         const uint64_t now = dw_now();

@@ -7,6 +7,7 @@ int live_objects;
 static struct context primaries[DEVICES] = {{0, NULL}, {1, NULL}};
 static _Thread_local struct context *stack[16];
 static _Thread_local int depth;
+static _Thread_local int capture_mode;
 static int started_by;
 
 static struct record {
@@ -56,6 +57,9 @@ int enter(const char *name, bool needs_context)
         fault.code = fault.lasting ? code : 0;
         return code;
     }
+    if (capture_mode != DW_CU_STREAM_CAPTURE_MODE_RELAXED && is_set("DOUBLE_CAPTURING") &&
+        (strstr(name, "Synchronize") || strstr(name, "MemAlloc")))
+        return CAPTURE_UNSUPPORTED;
     return needs_context && !depth ? INVALID_CONTEXT : 0;
 }
 
@@ -181,6 +185,15 @@ API int cuCtxPushCurrent_v2(struct context *context)
     REQUIRE(depth < 16 && (context == &primaries[0] || context == &primaries[1]));
     stack[depth++] = context;
     return leave(0);
+}
+
+API int cuThreadExchangeStreamCaptureMode(int *mode)
+{
+    const int before = capture_mode;
+
+    capture_mode = *mode;
+    *mode = before;
+    return 0;
 }
 
 API int cuCtxPopCurrent_v2(struct context **context)

@@ -20,6 +20,7 @@
 
 enum { DEVICES = 2, GRAIN = 512 };
 enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, INVALID_HANDLE = 400, NOT_SUPPORTED = 801 };
+enum { CAPTURE_UNSUPPORTED = 900 };
 
 #define REQUIRE(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "the double refuses: %s\n", #condition), abort()))
