@@ -13,6 +13,7 @@
 
 #include "base/parse.h"
 #include "keeper.h"
+#include "options.h"
 #include "sweep.h"
 #include "transport/shm/node.h"
 
@@ -23,8 +24,7 @@ static const char usage[] =
     "input. When a rank fails, the others have 5 s to end before they are killed, and the exit\n"
     "status is that of the first to fail.\n";
 
-/* -1 to go on, or an exit status. */
-static int parse(int argc, char **argv, struct launch *launch)
+static int parse(int argc, char **argv, int *nranks)
 {
     static const struct option options[] = {
         {"help", no_argument, NULL, 'h'},
@@ -37,23 +37,13 @@ static int parse(int argc, char **argv, struct launch *launch)
     for (int option; (option = getopt_long_only(argc, argv, "+:hn:", options, NULL)) != -1;) {
         if (option == 'h')
             return fputs(usage, stdout) < 0;
-        if (option != 'n') {
-            fprintf(stderr, "dowel run: %s \"%s\"; try dowel run --help\n",
-                    option == ':' ? "no value after" : "unknown option", argv[optind - 1]);
-            return EXIT_USAGE;
-        }
-        if (!dw_parse_int(optarg, 1, DW_NODE_MAX_RANKS, &launch->nranks)) {
-            fprintf(stderr, "dowel run: -n takes a number from 1 to %d, not \"%s\"\n",
-                    DW_NODE_MAX_RANKS, optarg);
-            return EXIT_USAGE;
-        }
+        if (option != 'n')
+            return refuse_option("run", option, argv);
+        if (!dw_parse_int(optarg, 1, DW_NODE_MAX_RANKS, nranks))
+            return refuse("run", "-n takes a number from 1 to %d, not \"%s\"", DW_NODE_MAX_RANKS,
+                          optarg);
     }
-    if (optind == argc) {
-        fprintf(stderr, "dowel run: no program given; try dowel run --help\n");
-        return EXIT_USAGE;
-    }
-    launch->argv = argv + optind;
-    return -1;
+    return optind == argc ? refuse("run", "no program given") : GO_ON;
 }
 
 /* A signal that is ignored already, as under nohup, stays ignored. */
@@ -100,16 +90,13 @@ static void fill_standard_streams(void)
             return;
 }
 
-int run_command(int argc, char **argv)
+int run_job(int nranks, char **argv)
 {
-    struct launch launch = {.nranks = 1};
-    const int early = parse(argc, argv, &launch);
+    struct launch launch = {.nranks = nranks, .argv = argv};
     siginfo_t unused;
     sigset_t blocked;
     int link[2];
 
-    if (early >= 0)
-        return early;
     fill_standard_streams();
     block_signals(&blocked, &launch.mask);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -137,4 +124,12 @@ int run_command(int argc, char **argv)
     fprintf(stderr, "dowel run: the job's keeper was killed by signal %d (%s)\n", WTERMSIG(status),
             strsignal(WTERMSIG(status)));
     return 128 + WTERMSIG(status);
+}
+
+int run_command(int argc, char **argv)
+{
+    int nranks = 1;
+    const int early = parse(argc, argv, &nranks);
+
+    return early == GO_ON ? run_job(nranks, argv + optind) : early;
 }

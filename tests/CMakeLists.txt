@@ -43,7 +43,7 @@ foreach(path base/room base/simd
         gmem/accumulate gmem/bad_input gmem/lifecycle gmem/limits gmem/nonblocking gmem/random
         gmem/transfer gmem/tuned gmem/views
         job/faults job/intruder job/startup pool/banks pool/pool
-        team/collectives team/mistakes team/split)
+        team/collectives team/mistakes team/split tool/stats)
     dowel_cmocka_test(${path})
 endforeach()
 foreach(allocator malloc calloc realloc reallocarray aligned_alloc)
@@ -71,6 +71,11 @@ include(cache/tests.cmake)
 include(fuzz/tests.cmake)
 include(gpu/tests.cmake)
 include(net/tests.cmake)
+include(proof/tests.cmake)
+if(TARGET hello)
+    dowel_test(tool.commands ${here}/tool/commands.sh ${dowel} $<TARGET_FILE:hello>
+        $<TARGET_FILE_DIR:cuda_double>)
+endif()
 
 # The rest load libraries that no sanitizer has instrumented, or link programs without one.
 if(DOWEL_SANITIZE)
@@ -92,9 +97,10 @@ dowel_test(launcher.mpich env QUITS=30 ${here}/job/launcher.sh mpiexec.mpich ${r
 set(hosts ${here}/support/hosts.sh 2)
 dowel_test(net.openmpi ${hosts} ${here}/net/launcher.sh mpirun.openmpi ${rank} ${rank_ompi-c})
 dowel_test(net.mpich ${hosts} ${here}/net/launcher.sh mpiexec.mpich ${rank} ${rank_mpich})
-dowel_test(install ${here}/job/install.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 
 include(armci/tests.cmake)
+include(docs/tests.cmake)
+include(release/tests.cmake)
 
 if(TARGET dowel-mpqc)
     enable_language(CXX)

@@ -57,7 +57,11 @@ struct dowel_buffer {
  */
 DOWEL_API int dowel_banks_create(const struct dowel_banks_opts *opts, struct dowel_banks **banks);
 
-/** @retval -EBUSY  A buffer has not been released; nothing was changed. */
+/**
+ * Unpin and free banks.
+ *
+ * @retval -EBUSY  A buffer has not been released; nothing was changed.
+ */
 DOWEL_API int dowel_banks_destroy(struct dowel_banks *banks);
 
 /**

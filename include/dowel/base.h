@@ -11,9 +11,12 @@
 #define DOWEL_VERSION_PATCH 0
 
 /* noplt saves a jump, which shows in calls that take a few nanoseconds. */
-#if defined(__has_attribute) && __has_attribute(noplt)
+#if defined(__has_attribute)
+#if __has_attribute(noplt)
 #define DOWEL_API __attribute__((visibility("default"), noplt))
-#else
+#endif
+#endif
+#ifndef DOWEL_API
 #define DOWEL_API __attribute__((visibility("default")))
 #endif
 

@@ -108,6 +108,7 @@ DOWEL_API int dowel_cache_invalidate(struct dowel_cache *cache, const void *addr
 /** Unpin idle regions until that many bytes are freed, or none is left. Returns the bytes. */
 DOWEL_API size_t dowel_cache_evict(struct dowel_cache *cache, size_t bytes);
 
+/** Get the cache's counters and limits. */
 DOWEL_API int dowel_cache_query(struct dowel_cache *cache, struct dowel_cache_stats *stats);
 
 /**

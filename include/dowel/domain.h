@@ -126,9 +126,14 @@ DOWEL_API int dowel_domain_create_fabric(struct fid_domain *fabric_domain,
 DOWEL_API int dowel_domain_create_uring(int ring_fd, unsigned setup_flags, unsigned nbuffers,
                                         struct dowel_domain **domain);
 
-/** @retval -EBUSY  Something still uses the domain; nothing was freed. */
+/**
+ * Free a domain.
+ *
+ * @retval -EBUSY  Something still uses it; nothing was freed.
+ */
 DOWEL_API int dowel_domain_destroy(struct dowel_domain *domain);
 
+/** Get the domain's name and limits. */
 DOWEL_API int dowel_domain_query(const struct dowel_domain *domain, struct dowel_domain_info *info);
 
 /**
@@ -148,23 +153,25 @@ DOWEL_API int dowel_domain_set_cost(struct dowel_domain *domain, const struct do
  */
 DOWEL_API int dowel_domain_should_pin(struct dowel_domain *domain, size_t len, unsigned uses);
 
-/** What pin returned. */
+/** The handle that the domain's pin gave for a region. */
 DOWEL_API void *dowel_region_handle(const struct dowel_region *region);
 
 /** The start of the pinned range, which covers the one asked for. */
 DOWEL_API void *dowel_region_addr(const struct dowel_region *region);
 
+/** The bytes in the pinned range. */
 DOWEL_API size_t dowel_region_len(const struct dowel_region *region);
 
-/* These three give -EINVAL for a region of another kind of domain. Outputs may be NULL. */
-
+/** Get a region's verbs memory region and keys. Outputs may be NULL; another kind gives -EINVAL. */
 DOWEL_API int dowel_region_verbs(const struct dowel_region *region, struct ibv_mr **mr,
                                  uint32_t *lkey, uint32_t *rkey);
 
+/** Get its libfabric region, descriptor and key. Outputs may be NULL; another kind gives -EINVAL.
+ */
 DOWEL_API int dowel_region_fabric(const struct dowel_region *region, struct fid_mr **mr,
                                   void **desc, uint64_t *key);
 
-/** The buffer index, for sqe->buf_index. */
+/** Get a region's io_uring buffer index, for sqe->buf_index. Another kind gives -EINVAL. */
 DOWEL_API int dowel_region_uring(const struct dowel_region *region, uint16_t *index);
 
 /**

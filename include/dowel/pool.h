@@ -39,7 +39,11 @@ struct dowel_pool_stats {
  */
 DOWEL_API int dowel_pool_create(const struct dowel_pool_opts *opts, struct dowel_pool **pool);
 
-/** @retval -EBUSY  A block has not been freed; nothing was changed. */
+/**
+ * Unpin and free a pool.
+ *
+ * @retval -EBUSY  A block has not been freed; nothing was changed.
+ */
 DOWEL_API int dowel_pool_destroy(struct dowel_pool *pool);
 
 /**
@@ -83,6 +87,7 @@ DOWEL_API int dowel_pool_region(const struct dowel_pool *pool, const void *addr,
 /** Unpin the arenas that hold no block, and give them to the system. Returns their bytes. */
 DOWEL_API size_t dowel_pool_trim(struct dowel_pool *pool);
 
+/** Get the pool's counters. */
 DOWEL_API int dowel_pool_query(struct dowel_pool *pool, struct dowel_pool_stats *stats);
 
 #ifdef __cplusplus

@@ -210,6 +210,28 @@ int dw_batch_end(struct dw_batch *batch, int err, uint64_t *request)
     return err;
 }
 
+/* Before waiting for anybody's view, since its holder may be waiting for this thread. */
+static int check_own_views(struct dw_remote *remote, uint64_t first, uint64_t last)
+{
+    int err = 0;
+
+    for (struct dw_link *link = remote->batches.next; !err && link != &remote->batches;) {
+        struct dw_batch *const batch = DW_CONTAINER(link, struct dw_batch, link);
+
+        if (batch->request >= first && batch->request <= last) {
+            batch->holds++;
+            dw_net_wait(remote->net, has_landed, batch, DW_FOREVER, true);
+            batch->holds--;
+            for (struct dw_link *at = batch->bounced.next; !err && at != &batch->bounced;
+                 at = at->next)
+                err = dw_remote_refuse_own(remote, DW_CONTAINER(at, struct dw_errand, link)->range);
+        }
+        link = link->next;
+        dw_batch_review(batch);
+    }
+    return err;
+}
+
 int dw_batches_complete(const struct dowel_gmem *gmem, uint64_t first, uint64_t last, bool waits,
                         bool posted)
 {
@@ -219,6 +241,12 @@ int dw_batches_complete(const struct dowel_gmem *gmem, uint64_t first, uint64_t 
     dw_net_enter(remote->net);
     if (!waits)
         dw_net_progress(remote->net);
+    else if (remote->nviews)
+        err = check_own_views(remote, first, last);
+    if (err) {
+        dw_net_leave(remote->net);
+        return err;
+    }
     for (struct dw_link *link = remote->batches.next; link != &remote->batches;) {
         struct dw_batch *const batch = DW_CONTAINER(link, struct dw_batch, link);
         const bool only = first == last && batch->request == first;

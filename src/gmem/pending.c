@@ -165,13 +165,19 @@ static int complete_here(struct dowel_gmem *gmem, uint64_t first, uint64_t last)
 /* A first of 0 takes in what blocking calls have posted. */
 DW_NOINLINE static int complete(struct dowel_gmem *gmem, uint64_t first, uint64_t last)
 {
+    struct dw_claim turn;
     int err = dw_thread_enrol(gmem);
 
     if (err)
         return err;
+    /* Neither kind of part may be waited for while the thread's own view blocks the other. */
+    if (gmem->remote && gmem->pending.count && advance(gmem, first, last, &turn) == -EDEADLK)
+        return -EDEADLK;
 
     const int far = gmem->remote ? dw_batches_complete(gmem, first, last, true, !first) : 0;
 
+    if (far == -EDEADLK)
+        return far;
     err = complete_here(gmem, first, last);
     return err ? err : far;
 }

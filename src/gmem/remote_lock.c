@@ -370,22 +370,27 @@ int dw_remote_unlock(struct dw_held *held, char *data)
     return err;
 }
 
+int dw_remote_refuse_own(const struct dw_remote *remote, struct dw_range wanted)
+{
+    for (struct dw_link *link = remote->views.next; link != &remote->views; link = link->next) {
+        const struct dw_claim *const view = DW_CONTAINER(link, struct dw_held, link)->claim;
+
+        if (view->thread == dw_self->serial && view->lo < wanted.hi && wanted.lo < view->hi)
+            return dw_range_refuse_own(wanted, (struct dw_range){view->lo, view->hi});
+    }
+    return 0;
+}
+
 int dw_remote_check_own(const struct dowel_gmem *gmem, uint64_t offset, uint64_t len)
 {
     struct dw_remote *const remote = gmem->remote;
-    const struct dw_range wanted = {offset, offset + len};
-    int err = 0;
 
     if (!atomic_load_explicit(&remote->nviews, memory_order_relaxed))
         return 0;
     dw_net_glance(remote->net);
-    for (struct dw_link *link = remote->views.next; !err && link != &remote->views;
-         link = link->next) {
-        const struct dw_claim *const view = DW_CONTAINER(link, struct dw_held, link)->claim;
 
-        if (view->thread == dw_self->serial && view->lo < wanted.hi && wanted.lo < view->hi)
-            err = dw_range_refuse_own(wanted, (struct dw_range){view->lo, view->hi});
-    }
+    const int err = dw_remote_refuse_own(remote, (struct dw_range){offset, offset + len});
+
     dw_net_look_away(remote->net);
     return err;
 }

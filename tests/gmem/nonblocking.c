@@ -130,29 +130,40 @@ FATAL_TEST(a_dead_holder_ends_test_wait_and_flush, 2)
     finalize_bereaved();
 }
 
-JOB_TEST(flush_finds_its_own_view_behind_another_threads, 2)
+/* Rank 0's view blocks set_up()'s request, and then one on the word at `foreign` as well. */
+static void flush_behind_views(uint64_t own, uint64_t foreign)
 {
     const int64_t one = 1;
     struct dowel_request later;
 
     set_up();
 
-    struct dowel_view *second = rank ? NULL : obtain(gmem, 24, 8, DOWEL_READWRITE);
+    struct dowel_view *const third = rank ? NULL : obtain(gmem, foreign, 8, DOWEL_READWRITE);
+    struct dowel_view *second = rank ? NULL : obtain(gmem, own, 8, DOWEL_READWRITE);
 
     OK(dowel_barrier(world));
-    if (rank == 1)
-        OK(dowel_accumulate_at(gmem, 1, 8, &one, 1, DOWEL_INT64, NULL, &later));
+    if (rank == 1) {
+        OK(dowel_accumulate_at(gmem, DOWEL_GLOBAL, foreign, &one, 1, DOWEL_INT64, NULL, &later));
+        OK(dowel_accumulate_at(gmem, DOWEL_GLOBAL, own, &one, 1, DOWEL_INT64, NULL, &later));
+    }
     OK(dowel_barrier(world));
     if (rank == 1) {
-        second = obtain(gmem, 24, 8, DOWEL_READWRITE);
+        second = obtain(gmem, own, 8, DOWEL_READWRITE);
         EXPECT_EQ(dowel_flush(gmem), -EDEADLK);
     }
     OK(dowel_release(second));
     OK(dowel_barrier(world));
     if (rank == 0)
-        OK(dowel_release(view));
+        OK(dowel_release(view) || dowel_release(third));
     OK(dowel_sync(gmem));
-    EXPECT(read_word(gmem, 8) == 11 && read_word(gmem, 24) == 2);
+    EXPECT(read_word(gmem, 8) == 11 && read_word(gmem, own) == 2 && read_word(gmem, foreign) == 2);
+    OK(dowel_gmem_destroy(gmem));
+}
+
+JOB_TEST(flush_finds_its_own_view_behind_another_threads, 2)
+{
+    flush_behind_views(24, 16);
+    flush_behind_views(0, 16);
 }
 
 int main(void)

@@ -228,6 +228,7 @@ DOUBLE_TEST(a_failed_sum_is_reported_and_holds_up_nothing_else, 2)
         OK(dowel_accumulate_at(gmem, 0, 8 * i, &one, 1, DOWEL_INT64, NULL, &requests[i]));
     OK(dowel_barrier(world));
     OK(view ? dowel_release(view) : 0);
+    OK(dowel_barrier(world));
     if (!rank) {
         fail_call("cuLaunchKernel", 1, 719);
         FAILS(dowel_flush(gmem), -EIO, "failed to add");

@@ -19,6 +19,14 @@ set(harsh_suites $<TARGET_FILE:test_job_faults> $<TARGET_FILE:test_team_mistakes
 set(run_suites ${here}/net/suites.sh)
 set(hosts ${here}/support/hosts.sh 2)
 
+# TSan cannot see an order that runs through another process, and so takes the helper's writes to a
+# part for races with its owner. It gets the suites in which the owner leaves its part alone.
+if(DOWEL_SANITIZE STREQUAL thread)
+    dowel_test(net.suites env DOWEL_TRANSPORT=fabric ${run_suites}
+        $<TARGET_FILE:test_gmem_nonblocking> $<TARGET_FILE:test_gmem_views>
+        $<TARGET_FILE:test_team_split>)
+    return()
+endif()
 dowel_test(net.suites env DOWEL_TRANSPORT=fabric ${run_suites} ${suites} ${harsh_suites})
 if(DOWEL_SANITIZE)
     return()

@@ -29,6 +29,10 @@ read -r -a flags < <(pkg-config --cflags --libs dowel)
 expect 0 cc hello.c "${flags[@]}" -o by_pkg_config
 runs ./by_pkg_config
 
+expect 0 cc -O2 "$prefix/share/doc/dowel/examples/matmul.c" "${flags[@]}" -o matmul
+expect 0 "$prefix/bin/dowel" run -n 3 ./matmul 256
+shows ', 0 wrong' 1
+
 echo "CMake, shared and static"
 cat > CMakeLists.txt <<'END'
 cmake_minimum_required(VERSION 3.16)
@@ -50,6 +54,17 @@ expect 0 readelf -d "$library"
 nm -D --defined-only "$library" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort > exported
 grep -h -o '^DOWEL_API [^(]*' "$prefix"/include/dowel/*.h | grep -o 'dowel_[a-z0-9_]*$' | sort > declared
 expect 0 diff exported declared
+
+echo "every function and command has its page"
+expect 0 diff declared <(basename -s .3 "$prefix"/share/man/man3/* | sort)
+if command -v mandb > /dev/null; then
+    expect 0 groff -man -ww -z -Tutf8 "$prefix"/share/man/man?/*
+    shows . 0
+    expect 0 groff -man -Tutf8 -P -cbou "$prefix"/share/man/man3/dowel_cache_acquire.3
+    shows 'int dowel_cache_acquire\(|DOWEL_STABLE = 256|ERANGE' 3
+    expect 0 env PATH="$prefix/bin:$PATH" man -w dowel_cache_acquire dowel dowel-{run,info,bench}
+    shows "^$prefix/" 5
+fi
 
 if [ -e "$libdir/libdowel-armci.so" ]; then
     echo "ARMCI, by pkg-config and as a prefix of its own"
