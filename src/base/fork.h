@@ -14,17 +14,18 @@ int dw_fork_register(_Atomic bool *registered, void (*handler)(void));
  * changing. It is registered at load, because a fork that is under way skips later handlers. Call
  * name_register() before use all the same: that gives the error, and serves earlier constructors.
  */
-#define DW_IN_FORKED_CHILD(name)                                  \
-    static void name(void);                                       \
-    static int name##_register(void)                              \
-    {                                                             \
-        static _Atomic bool registered;                           \
-        return dw_fork_register(&registered, name);               \
-    }                                                             \
-    __attribute__((constructor)) static void name##_at_load(void) \
-    {                                                             \
-        name##_register();                                        \
-    }                                                             \
+#define DW_IN_FORKED_CHILD(name)                                                 \
+    static void name(void);                                                      \
+    static int name##_register(void)                                             \
+    {                                                                            \
+        /* Sequentially consistent: true comes after the handler is in place. */ \
+        static _Atomic bool registered;                                          \
+        return dw_fork_register(&registered, name);                              \
+    }                                                                            \
+    __attribute__((constructor)) static void name##_at_load(void)                \
+    {                                                                            \
+        name##_register();                                                       \
+    }                                                                            \
     static void name(void)
 
 /* Start counting. Call before dw_fork_depth is first stored anywhere. */

@@ -8,7 +8,8 @@
 #include <strings.h>
 #include <unistd.h>
 
-/* A sequence lock, odd while the pair changes. A mutex could be left held in a forked child. */
+/* A sequence lock, odd while the pair changes. A mutex could be left held in a forked child. All
+ * three are sequentially consistent, which keeps the pair's accesses between the version's. */
 static _Atomic uint32_t sink_version;
 static dowel_log_fn *_Atomic sink;
 static void *_Atomic sink_ctx;

@@ -17,6 +17,7 @@ DW_THREAD_LOCAL uint32_t dw_thread_index;
 
 /* No lock, so that a forked child finds it in order. */
 static struct {
+    /* Release by a thread that exits, acquire by the next: hands over the state under the index. */
     _Atomic bool taken;
 } indices[INDICES];
 static pthread_key_t exit_key;

@@ -4,7 +4,8 @@
 #define DW_BASE_VITAL_H
 
 struct dw_vital {
-    _Atomic int fd; /* 0 if unused. */
+    /* 0 if unused. Sequentially consistent: one thread fills a place, and one empties it. */
+    _Atomic int fd;
 };
 
 /* Takes fd, even on failure. */

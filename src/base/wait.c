@@ -69,7 +69,7 @@ uint64_t dw_now_roughly(void)
  * of it. So after several slow yields close together, the process sleeps instead for a while. */
 static bool try_to_yield(uint64_t now)
 {
-    /* Threads race on these, which at worst misjudges one yield. */
+    /* Relaxed: threads race on these, which at worst misjudges one yield. */
     static _Atomic uint64_t shunned_until;
     static _Atomic uint32_t suspicion;
     const uint32_t before = atomic_load_explicit(&suspicion, memory_order_relaxed);

@@ -20,7 +20,9 @@
 static struct {
     pthread_mutex_t lock; /* Guards the rest, and every call to the launcher. */
     const struct dw_launcher *launcher;
-    _Atomic pid_t owner; /* Read without the lock, which a forked child may have inherited held. */
+    /* Read without the lock, which a forked child may have inherited held. Sequentially consistent,
+     * though it publishes nothing. */
+    _Atomic pid_t owner;
     int rank;
     int size;
     unsigned gathers;

@@ -15,6 +15,7 @@ static struct dw_pmix_proc self;
 /* Static, because PMIx may still use them after a fence has timed out. */
 static const struct dw_pmix_info collect = {.key = DW_PMIX_COLLECT_DATA,
                                             .value = {.type = DW_PMIX_BOOL, .data.flag = true}};
+/* Sequentially consistent: the callback sets the status, and then publishes it with the flag. */
 static _Atomic uint32_t fence_done;
 static _Atomic int fence_status;
 

@@ -16,7 +16,7 @@ struct dowel_cache {
     /* Read by every hit. */
     struct dw_signals *signals;
     /* Watched entries are right while the epoch is this. It never is, unless the cache is hooked.
-     */
+     * Release by a refresh, acquire by hits: they then find the stale entries ended. */
     _Atomic uint64_t trusted_epoch;
     struct dw_per_thread lanes;
     struct dw_index index;
@@ -28,10 +28,11 @@ struct dowel_cache {
     uint32_t fork_depth;
 
     /* How much of the watcher's log, and how many resets, have been applied. Written under the
-     * lock.
-     */
+     * lock, with release; sequentially consistent loads without it then find those entries
+     * ended. */
     _Atomic uint64_t events_seen;
     _Atomic uint64_t resets_seen;
+    /* Relaxed stores, under the lock: readers without it take these two only as hints. */
     _Atomic uint64_t unpins; /* How many have finished. */
     _Atomic bool unpins_due; /* Whether `doomed` has entries. */
 

@@ -25,14 +25,16 @@ enum dw_stage {
 };
 
 struct dw_cached {
-    /* What a hit reads. These change only under the cache's lock. */
+    /* What a hit reads. These change only under the cache's lock. The tag is made live with release
+     * and read with acquire, which publishes the relaxed range and the region. It is ended with a
+     * relaxed store and a membarrier (holds.h). Links are release and acquire, as in index.h. */
     alignas(DW_LINE) _Atomic uintptr_t lo; /* The range that may be hit. The pin can be wider. */
     _Atomic uintptr_t hi;
     struct dw_cached *_Atomic next; /* In its bucket. */
     _Atomic uint32_t tag;
     uint32_t id;
     struct dowel_cache *cache;
-    _Atomic bool used; /* Set by hits, and cleared by the clock. */
+    _Atomic bool used; /* Set by hits, and cleared by the clock. Relaxed: only a hint. */
     uint8_t stage;
 
     struct dowel_region region;

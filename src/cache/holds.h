@@ -17,10 +17,11 @@ enum { DW_LANE_SLOTS = 128 };
 
 struct dw_lane {
     struct dw_thread_state state;
-    _Atomic uint64_t hits;
+    _Atomic uint64_t hits; /* Relaxed: only a counter, with one writer. */
     /* Its latest look-up, which is often the next too. The entry may be NULL, or no longer suit. */
     uintptr_t last_lo;
     struct dw_cached *last;
+    /* Release by the lane's thread, acquire by whoever adds up: a use comes before the unpin. */
     _Atomic uint64_t slots[DW_LANE_SLOTS];
 };
 

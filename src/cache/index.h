@@ -12,12 +12,14 @@
 /* An outgrown table is kept, since a reader may still be in it. */
 struct dw_buckets {
     unsigned shift;
+    /* Release under the lock, acquire by look-ups: publishes the entry that is linked. */
     struct dw_cached *_Atomic heads[];
 };
 
 struct dw_index {
+    /* Release under the lock, acquire by look-ups: publishes a new table. */
     struct dw_buckets *_Atomic buckets;
-    _Atomic uint64_t classes; /* A bit for each class that has entries. */
+    _Atomic uint64_t classes; /* A bit for each class that has entries. Relaxed: a hint to hits. */
     uintptr_t granule_mask;   /* Entries start and end at multiples of this, plus one. */
 
     alignas(DW_LINE) size_t count;

@@ -28,6 +28,7 @@ struct query {
 
 enum { READABLE = 1, WRITABLE = 2, SHARED = 8 };
 
+/* Sequentially consistent: of threads that race to open it, one wins. */
 static _Atomic int query_fd = -1;
 
 /* The descriptor would go on describing the parent. */

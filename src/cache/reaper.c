@@ -10,7 +10,7 @@
 #define GATHER (2 * DW_MS)
 
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic uint32_t *bell; /* NULL until the thread runs. */
+static _Atomic uint32_t *bell; /* NULL until the thread runs. For its ordering, see signals.h. */
 
 /* Even for a confined cache, or the log would overrun it and cost it all of its entries. */
 static bool visit(struct dowel_cache *cache, void *unused)

@@ -15,10 +15,13 @@
 #define DW_HOOKS_SYMBOL "dowel_hooks_1"
 
 struct dw_signals {
+    /* Sequentially consistent, but for a hit's acquire: it advances after the gate or a reset. */
     alignas(DW_LINE) _Atomic uint64_t epoch;
-    /* Counts changes that userfaultfd does not report. Each ends every watched region. */
+    /* Counts changes that userfaultfd does not report. Each ends every watched region. Sequentially
+     * consistent: whoever sees the epoch that follows also sees the reset. */
     _Atomic uint64_t resets;
-    /* 1 once the reaper has work. Whoever changes it from 0 wakes that futex. */
+    /* 1 once the reaper has work. Whoever changes it from 0 wakes that futex. Sequentially
+     * consistent: the reaper clears it and then looks for work, so it misses none. */
     alignas(DW_LINE) _Atomic uint32_t bell;
 };
 
@@ -35,7 +38,8 @@ struct dw_hooks {
     /* NULL if the program's calls reach the hooks first; else a function whose calls do not.
      * Set by the hooks' constructor, which keeps this large struct out of their file. */
     const char *(*bypassed)(void);
-    /* How many watched regions touch each granule, or another that shares its slot. */
+    /* How many watched regions touch each granule, or another that shares its slot. Release by
+     * caches, acquire by hooks: one that finds no interest also finds those regions ended. */
     alignas(DW_LINE) _Atomic uint32_t interest[DW_LEVELS][DW_LEVEL_SLOTS];
 };
 

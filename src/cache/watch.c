@@ -40,6 +40,7 @@ static struct {
     bool tested;
     struct dw_hooks *hooks;
     struct dw_signals *signals;
+    /* These four are sequentially consistent, though they publish nothing. */
     _Atomic int first_probe; /* What the watcher got while the first event was unread. */
     _Atomic uint64_t impatient_until;
     _Atomic int64_t watches_until_census;
@@ -48,10 +49,13 @@ static struct {
 
 /* Written by the watcher alone. */
 static struct {
-    /* Odd from before an event is read, which lets its thread go on, until it is in the log. */
+    /* Odd from before an event is read, which lets its thread go on, until it is in the log.
+     * Sequentially consistent: whoever sees it move on also sees the event. */
     alignas(DW_LINE) _Atomic uint64_t gate;
+    /* Release by the watcher, acquire by readers: publishes the events below it. */
     _Atomic uint64_t count;
     struct {
+        /* Release and acquire: a reader of overwritten values then finds the count too far on. */
         _Atomic uintptr_t lo, hi;
     } events[LOG_EVENTS];
 } journal;

@@ -25,9 +25,10 @@ struct dowel_domain {
     void *ctx;
     const struct dw_backend *backend; /* NULL for the caller's callbacks. */
     uint32_t fork_depth;
-    _Atomic size_t users;
+    _Atomic size_t users; /* Sequentially consistent: a user's work comes before a destroy. */
 
-    /* A mixture of two costs, which racing calls can read, is as good an estimate as either. */
+    /* A mixture of two costs, which racing calls can read, is as good an estimate as either.
+     * Sequentially consistent: the flag is set last, and publishes the figures. */
     _Atomic bool cost_known;
     _Atomic double fixed_ns;
     _Atomic double ns_per_byte;

@@ -44,7 +44,7 @@ struct dowel_gmem {
     struct dw_remote *remote;   /* NULL if all ranks are on one node. */
     struct dw_devices *devices; /* NULL unless some rank has asked for a GPU. */
     struct dw_pending pending;
-    /* Releases by threads that could not get a tally. */
+    /* Releases by threads that could not get a tally. Sequentially consistent, but only a count. */
     _Atomic uint64_t untallied_releases;
 
     struct dw_tenant tenant;

@@ -16,8 +16,10 @@ struct dw_pending {
     pthread_mutex_t lock;
     struct dw_piece *head;
     struct dw_piece **tail;
-    /* Also read without the lock. */
+    /* Also read without the lock. Lowered with release and read with acquire: 0 shows the copies
+     * done. Raised with sequential consistency. */
     _Atomic size_t count;
+    /* Sequentially consistent, but for a relaxed check of a request's id: it only numbers them. */
     _Atomic uint64_t issued;
 };
 

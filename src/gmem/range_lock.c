@@ -12,6 +12,7 @@
 /* Views leave these cells to turns, so that an accumulate does not fail half done. */
 enum { CELLS_KEPT_FOR_TURNS = 4096 };
 
+/* A bell is rung with release and read with acquire, which hands over the bytes. */
 enum bell_state { QUIET, ASLEEP, RUNG };
 
 /* One visit to a claim's tables. */

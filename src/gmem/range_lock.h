@@ -41,11 +41,13 @@ struct dw_entry {
     uint64_t lo;
     uint64_t hi;
     uint64_t thread;
-    _Atomic uint32_t next;
-    uint32_t bell; /* The cell on which the claimant sleeps; or 0, and its rank is poked. */
-    int32_t rank;  /* On the node: the process that made the entry, perhaps for another node's. */
+    _Atomic uint32_t next; /* Relaxed, under the latch. An unlink is a release, as for the head. */
+    uint32_t bell;         /* The cell on which the claimant sleeps; or 0, and its rank is poked. */
+    int32_t rank; /* On the node: the process that made the entry, perhaps for another node's. */
     int32_t origin;
-    _Atomic uint8_t state; /* Only an offer is ever accepted without the latch. */
+    /* Only an offer is ever accepted without the latch. Stores are relaxed: the latch orders them,
+     * or else the bell. */
+    _Atomic uint8_t state;
     bool is_view;
     bool disowned; /* Its release, from another node, would no longer be served. */
 };
@@ -60,6 +62,8 @@ DW_INLINE void dw_entry_set(struct dw_entry *entry, enum dw_entry_state state)
 /* Starts zeroed. */
 struct dw_table {
     struct dw_latch latch; /* Guards the rest, and the entries in the list. */
+    /* Relaxed under the latch. An unlink is a release, and dw_table_quiet() an acquire: an update
+     * that finds the list empty also finds the last view written back. */
     _Atomic uint32_t head;
     struct dw_entry spare; /* With it, an uncontended lock touches only this cache line. */
 };

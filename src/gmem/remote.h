@@ -15,7 +15,8 @@ struct dw_remote {
     struct dw_net *net;
     struct dw_contact *contacts;
     struct dw_exposure *exposure;
-    _Atomic uint64_t *requests; /* The last one issued. */
+    _Atomic uint64_t *requests; /* The last one issued. For its ordering, see pending.h. */
+    /* Changed with sequential consistency. A relaxed load is enough to count a thread's own. */
     _Atomic size_t nviews;
 
     /* The network's lock guards the rest. */

@@ -23,7 +23,7 @@ enum dw_counter {
     DW_COUNTERS
 };
 
-/* Written by one thread; atomic only so that others may read. */
+/* Written by one thread; atomic only so that others may read. Relaxed: they are only counters. */
 struct dw_tally {
     _Atomic uint64_t counts[DW_COUNTERS];
 };

@@ -12,9 +12,11 @@ enum { MOST_DEVICES = 64 };
 struct dw_cuda_api dw_cuda;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Guards starting, and retaining. */
+/* Sequentially consistent: publishes the driver's functions, and the next two, without the lock. */
 static _Atomic bool started;
 static uint32_t fork_depth;
 static int ndevices;
+/* Sequentially consistent: publishes a retained context to readers without the lock. */
 static void *_Atomic primaries[MOST_DEVICES];
 
 static DW_THREAD_LOCAL int entered;      /* How many contexts deep. */

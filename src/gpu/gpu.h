@@ -24,15 +24,18 @@ struct dowel_gpu {
     struct dw_importer *importer;
     struct dw_shelf exports;
     struct dw_shelf imports;
-    _Atomic size_t open; /* Exports and imports. */
+    _Atomic size_t open; /* Exports and imports. Sequentially consistent, but only a count. */
 
     pthread_mutex_t lock; /* Guards adding a station, and the first try at mappings. */
+    /* Sequentially consistent: these two publish a station, and the outcome of that try. */
     struct dw_station *_Atomic stations;
     _Atomic bool mappings_tried;
     int mappings_err;
     char mappings_why[DW_MESSAGE_MAX];
     struct dw_shelf mappings;
-    _Atomic uint64_t unmappable[64]; /* Buffer ids for which copies no longer try, by their rest. */
+    /* Buffer ids for which copies no longer try, by their rest. Sequentially consistent, but only
+     * hints. */
+    _Atomic uint64_t unmappable[64];
 };
 
 /* These set no operation's name. */

@@ -35,8 +35,8 @@ struct mapping {
 struct mapper {
     void *gdr;
     uint64_t keys;
-    _Atomic bool pinned_anew;
-    pthread_rwlock_t lock; /* Guards the buckets. Read-locked through a copy by key. */
+    _Atomic bool pinned_anew; /* Sequentially consistent: set by a pin, and taken by one thread. */
+    pthread_rwlock_t lock;    /* Guards the buckets. Read-locked through a copy by key. */
     struct mapping *buckets[BUCKETS];
 };
 

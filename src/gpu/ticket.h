@@ -45,6 +45,7 @@ _Static_assert(sizeof(struct dw_ticket) == sizeof(struct dowel_ticket), "a ticke
 
 /* Importers map this, and so know with no message whether a ticket is still good. */
 struct dw_notice {
+    /* Sequentially consistent: an importer that sees either change sees what came before it. */
     _Atomic uint64_t serial;
     _Atomic uint64_t ready; /* The serial, once the event has been recorded for it. */
 };

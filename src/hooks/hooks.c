@@ -25,6 +25,7 @@ enum { GUARD_INSTALL = 102 };
     DO(madvise)
 /* clang-format on */
 
+/* Stores are sequentially consistent, and loads relaxed: every thread finds the same functions. */
 #define POINTER(name) __typeof__(name) *_Atomic name;
 
 static struct {

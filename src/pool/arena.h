@@ -15,12 +15,14 @@
  * DW_KINDS, plus its kind. So is a free block's last. All others are 0. */
 enum dw_block_kind { DW_INTERIOR, DW_IN_USE, DW_STASHED, DW_VACANT, DW_KINDS };
 
+/* Relaxed: the pool's lock, or the hand-over of the block itself, orders a tag's changes. */
 typedef _Atomic uint32_t dw_tag;
 
 struct dw_pool_arena {
     char *base;
     size_t len;
     dw_tag *tags; /* With zeros before the first, and up to the end of its last place. */
+    /* Sequentially consistent: publishes pins to readers with no lock. */
     struct dw_pin *_Atomic pins;
     struct dw_pin *staged; /* Made by an attach that has yet to succeed. */
     struct dw_link link;
@@ -29,6 +31,7 @@ struct dw_pool_arena {
 
 enum { DW_MAP_LEAF_BITS = 14, DW_MAP_ROOTS = 1 << 13 };
 
+/* Sequentially consistent stores, acquire by readers: publishes an arena and its tags. */
 struct dw_map_leaf {
     struct dw_pool_arena *_Atomic arenas[1 << DW_MAP_LEAF_BITS];
     dw_tag *_Atomic tags[1 << DW_MAP_LEAF_BITS]; /* That of each place's first unit. */
@@ -36,6 +39,7 @@ struct dw_map_leaf {
 
 /* Covers 48 bits of address, beyond which mmap() does not go unasked. Readers need no lock. */
 struct dw_arena_map {
+    /* Sequentially consistent stores, acquire by readers: publishes a zeroed leaf. */
     struct dw_map_leaf *_Atomic leaves[DW_MAP_ROOTS];
 };
 

@@ -9,7 +9,8 @@
 enum { DW_GENERATION_SHIFT = 20 };
 
 struct dw_bank_slot {
-    /* Twice the generations that have released it, plus one while it is out. */
+    /* Twice the generations that have released it, plus one while it is out. Relaxed when taken.
+     * Release when given back, acquire by whoever finds the bank empty: hands over the contents. */
     _Atomic uint64_t uses;
     uint32_t advance; /* From the cursor at this buffer to the next one. */
     bool opens_bank;
@@ -22,17 +23,22 @@ DW_INLINE uint32_t dw_cursor_index(uint64_t cursor)
 }
 
 struct dowel_banks {
+    /* Release and acquire between takers: passes on that the bank is open. A lone taker's store is
+     * relaxed. */
     _Atomic uint64_t cursor;
     struct dowel_banks_opts opts;
     size_t stride;
     uint32_t count;
     struct dw_bank_slot *slots;
-    _Atomic uint64_t *phases; /* Of each bank's step (banks.c). */
+    /* Of each bank's step (banks.c). A step ends with a release, which publishes its work. The rest
+     * is sequentially consistent, so that one of the last two releasers sees the other. */
+    _Atomic uint64_t *phases;
 
     size_t mapped; /* The bytes of opts.memory, unless it is the caller's. */
     uint32_t fork_depth;
     pthread_mutex_t lock; /* Guards the turn, whose taker alone changes the lists. */
     struct dw_turn turn;
+    /* Sequentially consistent: these publish new pins to readers with no lock. */
     struct dw_pin *_Atomic domains;
     struct dw_pin *_Atomic pins;
 };

@@ -25,9 +25,12 @@ struct dw_stashed {
  * `frozen`. A thread that wants the blocks back, with the pool's lock, does the opposite. */
 struct dw_stash {
     struct dw_thread_state state;
+    /* Set relaxed, since the other thread calls membarrier. Cleared with release, and read with
+     * sequential consistency: hands over the lists. */
     _Atomic bool busy;
+    /* Sequentially consistent stores, acquire by the owner: hands the lists back. */
     _Atomic bool frozen;
-    _Atomic uint32_t units;
+    _Atomic uint32_t units; /* Relaxed stores: only a count, changed by whoever has the lists. */
     struct dw_stashed *lists[DW_STASH_CLASSES];
 };
 
@@ -39,8 +42,8 @@ struct dowel_pool {
 
     /* Guards the rest, but for reading the map. Never held in a callback. */
     alignas(DW_LINE) pthread_mutex_t lock;
-    struct dw_turn turn; /* Its taker alone changes the next two lists. */
-    struct dw_pin *_Atomic domains;
+    struct dw_turn turn;            /* Its taker alone changes the next two lists. */
+    struct dw_pin *_Atomic domains; /* Sequentially consistent: publishes new domains. */
     struct dw_link arenas;
     struct dowel_pool_stats stats;
     struct dw_space space;

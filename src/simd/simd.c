@@ -13,7 +13,7 @@
 static bool strings_are_fastest(void)
 {
     enum { UNKNOWN, NO, YES, ZEN5 = 0x1a };
-    static _Atomic int known;
+    static _Atomic int known; /* Relaxed: every thread works out the same answer. */
     int answer = atomic_load_explicit(&known, memory_order_relaxed);
 
     if (answer == UNKNOWN) {

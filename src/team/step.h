@@ -34,6 +34,7 @@ enum dw_call_kind {
 
 /* A buffer. A small payload shares the flag's cache line, and so costs no second transfer. */
 struct dw_post {
+    /* Release by the poster, acquire by readers: publishes the payload. */
     alignas(2 * DW_LINE) _Atomic uint64_t step;
     uint64_t history;
     char small[DW_LINE - 16];
@@ -41,30 +42,38 @@ struct dw_post {
 };
 
 struct dw_note {
-    _Atomic uint64_t
-        mark; /* The exchange's number in the high half, and some history in the low. */
+    /* The exchange's number in the high half, and some history in the low. Release by its writer,
+     * acquire by the other seat: publishes the word. */
+    _Atomic uint64_t mark;
     uint64_t word;
 };
 
 /* Failures that name no rank. The second is only ever given to dw_team_break(). */
 enum { DW_MISMATCH = -1, DW_SOMEBODY_DIED = -2 };
 
-/* One rank's share of a team's memory. It starts zeroed. */
+/* One rank's share of a team's memory. It starts zeroed. Words that are announced are stored with
+ * release and awaited with acquire, which publishes what the rank did before. */
 struct dw_desk {
-    /* Its number of calls in the high half, and some of its history in the low. */
+    /* Its number of calls in the high half, and some of its history in the low. Stored with
+     * release, and read with sequential consistency: a rank seen to be past a call has made its
+     * posts. */
     alignas(2 * DW_LINE) _Atomic uint64_t position;
-    /* The same, for its non-blocking barriers. */
+    /* The same, for its non-blocking barriers. Announced, as are the next two. */
     alignas(2 * DW_LINE) _Atomic uint64_t arrivals;
     /* In seat 0, on a team that spans nodes: the last of those that all ranks have started. */
     _Atomic uint64_t met;
     /* The steps that it has finished, as of its last full bank. */
     alignas(2 * DW_LINE) _Atomic uint64_t progress;
-    /* 1 while somebody may be asleep, waiting for a change in this desk. */
+    /* 1 while somebody may be asleep, waiting for a change in this desk. Sequentially consistent,
+     * but for an announcer's relaxed load. Both sides fence, so one sees the other. */
     alignas(2 * DW_LINE) _Atomic uint32_t sleepers;
-    /* Seat 0's serves the node: DW_MISMATCH, or a dead rank plus one. */
+    /* Seat 0's serves the node: DW_MISMATCH, or a dead rank plus one. Sequentially consistent, or
+     * read with acquire: the first failure wins, and is set before sleepers are woken. */
     _Atomic int32_t failure;
+    /* Sequentially consistent, but it only picks the rank that calls the roll. */
     alignas(2 * DW_LINE) _Atomic uint64_t last_roll_call;
-    /* The ranks that will never touch this desk again. */
+    /* The ranks that will never touch this desk again. Sequentially consistent: their last accesses
+     * come before the desk is freed. */
     _Atomic uint32_t departures;
 
     /* Seat 0's serves two seats, by seat and by the exchange's parity (reduce.c). */

@@ -30,7 +30,7 @@ struct sleeper {
     struct dw_link link;
     dw_ready_fn *ready;
     void *ctx;
-    _Atomic uint32_t woken;
+    _Atomic uint32_t woken; /* Sequentially consistent: set under the lock, before the wake. */
 };
 
 static void wake_sleepers(struct dw_net *net)

@@ -44,7 +44,7 @@ struct dw_early {
 struct dw_peer {
     uint64_t address;
     struct sockaddr_in lifeline;
-    _Atomic uint32_t fate;
+    _Atomic uint32_t fate; /* Sequentially consistent: also read without the lock. */
 
     /* An operation is in one of these until both it and the provider's use of it have ended. */
     struct dw_link waiting; /* Requests beyond the window. */
@@ -65,6 +65,7 @@ struct dw_peer {
 
     int32_t next_to_bury;
     int32_t next_to_poke;
+    /* Sequentially consistent: whoever sets it owns next_to_poke, until it is cleared. */
     _Atomic bool poke_due;
 };
 
@@ -98,6 +99,8 @@ struct dw_net {
     pthread_t helper;
     bool started;
 
+    /* These four are sequentially consistent, but for a relaxed peek at to_poke. A push there
+     * publishes next_to_poke, and any_dead follows a fate. The counts are only hints. */
     _Atomic uint32_t contenders; /* For the lock. A thread that spins lets them go first. */
     _Atomic int32_t lent_cores;
     _Atomic int32_t to_poke; /* A stack of ranks, each plus one. */
@@ -118,7 +121,8 @@ struct dw_net {
     struct dw_link exposures;
     char why[DW_MESSAGE_MAX]; /* Stands in for the serving thread's last error. */
 
-    /* The helper also reads these three without it. */
+    /* The helper also reads these three without it. Calls is a counter, stored relaxed. The other
+     * two are sequentially consistent, though it is the lock that orders their changes. */
     _Atomic uint32_t drivers; /* Threads that are inside, and awake. */
     _Atomic uint32_t calls;
     _Atomic bool watching; /* It takes over soon after a burst of calls ends. */
@@ -135,8 +139,10 @@ struct dw_net {
     struct dw_vital *listener;
     int line;
     int watched;
-    int32_t to_bury;        /* Like to_poke. */
-    _Atomic int halt_cause; /* Why it must leave the network, or has; or 0. */
+    int32_t to_bury; /* Like to_poke. */
+    /* Why it must leave the network, or has; or 0. Sequentially consistent, though it publishes
+     * nothing. */
+    _Atomic int halt_cause;
     bool halted;
 
     struct dw_peer peers[];

@@ -8,8 +8,11 @@
 
 /* Starts zeroed. */
 struct dw_latch {
-    _Atomic uint32_t holder; /* A rank, plus one. */
-    _Atomic uint32_t wanted; /* Somebody has waited long: let them go first. Only a hint. */
+    /* A rank, plus one. Taken and tested with sequential consistency (see below), and dropped with
+     * release. */
+    _Atomic uint32_t holder;
+    /* Somebody has waited long: let them go first. Only a hint, so loads are relaxed. */
+    _Atomic uint32_t wanted;
 };
 
 int dw_latch_take_slowly(const struct dw_node *node, struct dw_latch *latch);

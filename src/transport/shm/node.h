@@ -25,9 +25,10 @@ enum {
 
 /* The start of the control segment. */
 struct dw_control {
-    /* The first rank found dead, plus one. */
+    /* The first rank found dead, plus one. Set with sequential consistency, and read relaxed: it
+     * only prompts a closer look. */
     _Atomic uint32_t dead;
-    /* The union of the ranks' affinity masks. */
+    /* The union of the ranks' affinity masks. Sequentially consistent, but it publishes nothing. */
     _Atomic uint64_t cpus[16];
 };
 
