@@ -109,8 +109,9 @@ int dw_layout_open(struct dw_layout *layout, struct dw_boot *boot, struct dw_car
 
     *layout = (struct dw_layout){.cards = calloc(size, sizeof(*layout->cards)),
                                  .leaders = calloc(size, sizeof(*layout->leaders)),
-                                 .neighbours = calloc(size, sizeof(*layout->neighbours))};
-    if (!err && !(layout->cards && layout->leaders && layout->neighbours))
+                                 .neighbours = calloc(size, sizeof(*layout->neighbours)),
+                                 .gathered = calloc(size, DW_BOOT_MAX_BYTES)};
+    if (!err && !(layout->cards && layout->leaders && layout->neighbours && layout->gathered))
         err = dw_fail_alloc("the list of ranks");
     if (!layout->cards && size > DW_COUNT(discarded))
         return err;
@@ -127,8 +128,15 @@ int dw_layout_open(struct dw_layout *layout, struct dw_boot *boot, struct dw_car
     return err;
 }
 
+void dw_layout_trim(struct dw_layout *layout)
+{
+    free(layout->gathered);
+    layout->gathered = NULL;
+}
+
 void dw_layout_close(struct dw_layout *layout)
 {
+    free(layout->gathered);
     free(layout->cards);
     free(layout->leaders);
     free(layout->neighbours);

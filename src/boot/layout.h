@@ -29,6 +29,7 @@ struct dw_layout {
     struct dw_card *cards;
     int32_t *leaders;    /* By rank: the lowest rank on its node. */
     int32_t *neighbours; /* The ranks on this node, in order. */
+    void *gathered;      /* Room for later allgathers, which a rank must join whatever it lacks. */
     int nneighbours;
     int place;         /* Of this rank among them. */
     int machine_ranks; /* On this machine, whatever their node. */
@@ -42,6 +43,8 @@ int dw_card_write(const struct dw_boot *boot, struct dw_card *card);
 /* Collective. err is this rank's result so far; if it is not 0, all ranks fail. Close the layout
  * even then. */
 int dw_layout_open(struct dw_layout *layout, struct dw_boot *boot, struct dw_card card, int err);
+/* Once start-up makes no more allgathers. */
+void dw_layout_trim(struct dw_layout *layout);
 void dw_layout_close(struct dw_layout *layout);
 
 static inline const char *dw_layout_host(const struct dw_layout *layout, int rank)

@@ -94,7 +94,9 @@ static bool read_events(void)
     signals->epoch++;
 
     const ssize_t got = read(watch.fd, messages, sizeof(messages));
-    const bool alive = got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR));
+    /* Whatever went wrong, a thread that is blocked in an unmap needs another try. */
+    const bool alive =
+        got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR || probe() == EAGAIN));
 
     for (ssize_t i = 0; i < got / (ssize_t)sizeof(*messages); i++)
         log_event(&messages[i]);

@@ -21,7 +21,8 @@ static struct {
 } registry = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static pthread_key_t exit_key;
-static int setup_error;
+static bool have_key;
+static bool have_handlers;
 
 static void lock_registry(void)
 {
@@ -48,11 +49,21 @@ static void in_forked_child(void)
     dw_self = &stranger;
 }
 
-static void set_up(void)
+/* With the lock. What fails is tried again by the next call. */
+static bool set_up(void)
 {
-    setup_error = pthread_key_create(&exit_key, on_thread_exit);
-    if (!setup_error)
-        setup_error = pthread_atfork(lock_registry, unlock_registry, in_forked_child);
+    have_key = have_key || pthread_key_create(&exit_key, on_thread_exit) == 0;
+    have_handlers =
+        have_handlers || pthread_atfork(lock_registry, unlock_registry, in_forked_child) == 0;
+    return have_key && have_handlers;
+}
+
+/* So that no fork finds the lock taken before its handlers are in place. */
+__attribute__((constructor)) static void set_up_at_load(void)
+{
+    lock_registry();
+    set_up();
+    unlock_registry();
 }
 
 static int adopt_state(void)
@@ -127,12 +138,9 @@ static int issue_index(size_t *index)
 
 int dw_tallies_open(struct dowel_gmem *gmem)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, set_up);
     lock_registry();
 
-    int err = setup_error;
+    int err = set_up() ? 0 : -ENOMEM;
 
     if (!err && dw_self == &stranger)
         err = adopt_state();

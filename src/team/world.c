@@ -138,6 +138,7 @@ static int assemble(struct dowel_team *world, struct dw_job *job)
     }
     if (laid_out && job->layout.spans)
         err = reach_other_nodes(world, job, err);
+    dw_layout_trim(&job->layout);
     if (!seated || (err && job->layout.spans))
         return err;
 

@@ -52,14 +52,14 @@ JOB_TEST(a_complex_scale_rotates, 1)
 /* With 65 chunks the last one shares a latch with the first. */
 JOB_TEST(complex_numbers_that_straddle_chunks_stay_whole, 4)
 {
-    enum { TIMES = 3000 };
+    const int times = affordable(3000);
     struct dowel_gmem *const gmem = create(rank ? 0 : 65 * CHUNK);
     const double ones[] = {1, 1};
 
     for (uint64_t edge = CHUNK; edge <= 64 * CHUNK; edge += 63 * CHUNK) {
         double sums[4];
 
-        for (int i = 0; i < TIMES; i++) {
+        for (int i = 0; i < times; i++) {
             if (rank < 3) {
                 OK(dowel_accumulate(gmem, edge - 16 + (size_t)8 * rank, ones, 1,
                                     DOWEL_COMPLEX_DOUBLE));
@@ -74,8 +74,8 @@ JOB_TEST(complex_numbers_that_straddle_chunks_stay_whole, 4)
         }
         OK(dowel_sync(gmem));
         OK(dowel_get(gmem, edge - 16, sums, sizeof(sums)));
-        EXPECT(sums[0] == TIMES && sums[1] == 2 * TIMES && sums[2] == 2 * TIMES &&
-               sums[3] == TIMES);
+        EXPECT(sums[0] == times && sums[1] == 2 * times && sums[2] == 2 * times &&
+               sums[3] == times);
     }
 }
 
@@ -138,7 +138,8 @@ JOB_TEST(atomics_return_the_old_value_and_touch_only_their_bytes, 2)
     EXPECT_EQ(narrow, 9);
 }
 
-enum { DRAWS = 20000, THREADS = 2 };
+#define DRAWS affordable(20000)
+enum { THREADS = 2 };
 static struct dowel_gmem *counter;
 static struct dowel_gmem *drawn;
 
@@ -211,7 +212,7 @@ JOB_TEST(polling_with_an_atomic_does_not_erase_a_put, 2)
 {
     struct dowel_gmem *const gmem = create(8);
 
-    for (int64_t round = 1; round <= 300; round++) {
+    for (int64_t round = 1; round <= affordable(300); round++) {
         OK(dowel_barrier(world));
         if (rank == 1) {
             usleep(1);

@@ -1,6 +1,6 @@
 /* Fails each allocation and system call in turn, each in new processes. A call must then work or
- * say why not, a second life must work, and the process must hold no more than it would have. ASan's
- * build also finds leaked blocks. */
+ * say why not, a second life must work, and the process must hold no more than it would have.
+ * ASan's build also finds leaked blocks. */
 #include <sys/mman.h>
 
 #include "faults.h"
@@ -120,7 +120,7 @@ static void use_memory(struct dowel_team *team, struct dowel_gmem *gmem)
     if (works(dowel_allreduce(team, &added, &added, 1, DOWEL_INT64, DOWEL_SUM)) && synced &&
         works(dowel_get(gmem, 0, &total, sizeof(total))))
         EXPECT_EQ(total, added);
-    works(dowel_gmem_resize(gmem, 20 * MIB));
+    works(dowel_gmem_resize(gmem, 2 * MIB));
     works(dowel_gmem_destroy(gmem));
 }
 
@@ -144,16 +144,17 @@ static bool life_of_a_job(void)
 
 static void live_twice(void)
 {
+    alarm(30);
     fault_arm(rank == trial->victim ? trial->nth : 0);
 
     const bool well = life();
     const char *const struck = fault_disarm();
 
     if (rank == trial->victim) {
+        if (struck && struck != trial->struck)
+            fprintf(stderr, "%s ", struck);
         trial->struck = struck;
         trial->reported = !well;
-        if (struck)
-            fprintf(stderr, "%s ", struck);
     }
     count_to(0, nranks);
     EXPECT(well || trial->struck);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -73,7 +74,6 @@ WRAP(accept4, -1, EMFILE)
 WRAP(bind, -1, ENOMEM)
 WRAP(connect, -1, ENOBUFS)
 WRAP(epoll_create1, -1, EMFILE)
-WRAP(epoll_ctl, -1, ENOMEM)
 WRAP(eventfd, -1, EMFILE)
 WRAP(fallocate, -1, ENOSPC)
 WRAP(fchmod, -1, EPERM)
@@ -102,9 +102,18 @@ WRAP(setsockopt, -1, ENOMEM)
 WRAP(socket, -1, EMFILE)
 WRAP(stat, -1, ENOMEM)
 
+int __real_epoll_ctl(int set, int operation, int fd, struct epoll_event *event);
 long __real_syscall(long number, PARAMETERS);
 void *__real_mmap(void *addr, size_t len, int protection, int flags, int fd, off_t offset);
 int __real_munmap(void *addr, size_t len);
+
+/* Only adding allocates. */
+int __wrap_epoll_ctl(int set, int operation, int fd, struct epoll_event *event)
+{
+    return operation == EPOLL_CTL_ADD && strikes("epoll_ctl", ENOMEM)
+               ? -1
+               : __real_epoll_ctl(set, operation, fd, event);
+}
 
 /* A futex cannot fail for want of anything. */
 long __wrap_syscall(long number, PARAMETERS)
@@ -121,8 +130,9 @@ static long in_pages(size_t len)
 
 void *__wrap_mmap(void *addr, size_t len, int protection, int flags, int fd, off_t offset)
 {
-    void *const mapped =
-        strikes("mmap", ENOMEM) ? MAP_FAILED : __real_mmap(addr, len, protection, flags, fd, offset);
+    void *const mapped = strikes("mmap", ENOMEM)
+                             ? MAP_FAILED
+                             : __real_mmap(addr, len, protection, flags, fd, offset);
 
     if (mapped != MAP_FAILED && !(flags & MAP_FIXED))
         bytes += in_pages(len);

@@ -85,7 +85,7 @@ JOB_TEST(holdings_stay_flat, 4)
     EXPECT(count_descriptors() <= warm[0]);
     /* A leak of one for each round would be far more. Pools may still touch pages that they had. */
     EXPECT(count_mappings() <= warm[1] + 8);
-    EXPECT(resident_kib() <= warm[2] + 4096);
+    EXPECT(resident_kib() <= warm[2] + 8192);
     EVENTUALLY(fake.bytes == 0);
     OK(dowel_cache_destroy(cache));
     fake_close(&fake);

@@ -15,7 +15,10 @@ static int fake_pin(void *ctx, void *addr, size_t len, unsigned access, void **h
 
     struct fake_pin *const pin = malloc(sizeof(*pin));
 
-    EXPECT(pin);
+    if (!pin) {
+        fake->bytes -= len;
+        return -ENOMEM;
+    }
     *pin = (struct fake_pin){
         .addr = addr, .len = len, .access = access, .generation = fake->generation};
     fake->pins++;

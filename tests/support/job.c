@@ -1,6 +1,7 @@
 #include "job.h"
 #include "launched.h"
 
+#include <execinfo.h>
 #include <glob.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -128,12 +129,23 @@ struct dowel_init_opts job_opts(void)
                                     .nranks = nranks};
 }
 
+static void show_stack(int number)
+{
+    void *frames[32];
+
+    // NOLINTNEXTLINE(bugprone-signal-handler): the process is lost anyway
+    backtrace_symbols_fd(frames, backtrace(frames, COUNT(frames)), STDERR_FILENO);
+    signal(number, SIG_DFL);
+}
+
 static void become_rank(int index, void (*body)(void))
 {
     static const int caught_by_cmocka[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS};
 
     for (size_t i = 0; i < COUNT(caught_by_cmocka); i++)
         signal(caught_by_cmocka[i], SIG_DFL);
+    if (in_guest()) /* Which keeps no core. */
+        signal(SIGSEGV, show_stack);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(TIME_LIMIT_S);
     rank = index;
@@ -186,7 +198,7 @@ void run_processes(int count, void (*body)(void))
     prepare(count);
     if (launched_as_rank())
         return;
-    if (over_fabric() && !launched_jobs() && !getenv("DOWEL_TEST_GUEST"))
+    if (over_fabric() && !launched_jobs() && !in_guest())
         load_libfabric();
     fflush(NULL);
     for (int i = 0; i < count; i++) {
@@ -281,9 +293,14 @@ void doom(void)
     board->doomed[rank] = true;
 }
 
+bool in_guest(void)
+{
+    return getenv("DOWEL_TEST_GUEST") != NULL;
+}
+
 int affordable(int repeats)
 {
-    return getenv("DOWEL_TEST_GUEST") ? repeats / 30 + 1 : repeats;
+    return in_guest() || (SANITIZED && over_fabric()) ? repeats / 30 + 1 : repeats;
 }
 
 void raise_flag(int flag)

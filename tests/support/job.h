@@ -77,7 +77,9 @@ struct dowel_init_opts job_opts(void);
         return;                              \
     } while (0)
 
-/* A number of repeats, cut down for the emulated guest. */
+bool in_guest(void);
+
+/* A number of repeats, cut down for that emulated guest, and for a sanitizer over a network. */
 int affordable(int repeats);
 
 /* Flags that ranks and threads share outside Dowel, cleared for each job. */

@@ -145,7 +145,7 @@ static void try_every_size(void)
 static void results_match_on_1_to_9_ranks(void **state)
 {
     (void)state;
-    longest = SANITIZED ? 2 * DW_FRAGMENT : SIZE_MAX;
+    longest = SANITIZED || in_guest() ? 2 * DW_FRAGMENT : SIZE_MAX;
     for (int count = 1; count <= 9; count++)
         run_job(count, try_every_size);
 }
@@ -154,7 +154,7 @@ static void results_match_on_1_to_9_ranks(void **state)
 static void and_on_20_ranks(void **state)
 {
     (void)state;
-    longest = SANITIZED ? 0 : DW_FRAGMENT;
+    longest = SANITIZED || in_guest() ? 0 : DW_FRAGMENT;
     run_job(20, try_every_size);
 }
 

@@ -53,7 +53,7 @@ JOB_TEST(global_memory_lives_on_any_team, 5)
         OK(dowel_release(view));
     }
     OK(dowel_sync(gmem));
-    EXPECT_EQ(read_word(gmem, 0), 500 * size);
+    EXPECT_EQ(read_word(gmem, 0), affordable(500) * size);
 
     struct dowel_view *const view = obtain(gmem, 0, 8, DOWEL_READONLY);
 

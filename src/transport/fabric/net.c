@@ -216,13 +216,11 @@ static int hold_first_line(struct dw_net *net)
 int dw_net_open(struct dw_boot *boot, const struct dw_layout *layout, struct dowel_pool *pool,
                 bool crowded, int err, struct dw_net **opened)
 {
-    struct contact *const all = calloc((size_t)boot->size, sizeof(*all));
+    struct contact *const all = layout->gathered;
     struct dw_net *const net = create(boot, layout);
     struct contact own = {.err = err};
 
     *opened = net;
-    if (!all)
-        return dw_fail_alloc("the list of addresses");
     if (!err && net) {
         net->shared_pool = pool;
         net->crowded = crowded;
@@ -237,7 +235,6 @@ int dw_net_open(struct dw_boot *boot, const struct dw_layout *layout, struct dow
             own.err = hold_first_line(net);
         err = swap_contacts(boot, layout, &own, all);
     }
-    free(all);
     return err;
 }
 
