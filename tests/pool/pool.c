@@ -197,7 +197,7 @@ PROCESS_TEST(huge_pages_are_used_or_done_without, 1)
     OK(dowel_pool_destroy(pool));
 }
 
-PROCESS_TEST(a_forked_child_gets_no_block_and_unpins_nothing, 1)
+static void fork_and_allocate(void)
 {
     void *block;
     int status;
@@ -212,6 +212,14 @@ PROCESS_TEST(a_forked_child_gets_no_block_and_unpins_nothing, 1)
     }
     EXPECT(wait(&status) > 0 && status == 0);
     tear_down();
+}
+
+static void a_forked_child_gets_no_block_and_unpins_nothing(void **state)
+{
+    (void)state;
+    if (getenv("DOWEL_TEST_QEMU_USER"))
+        SKIP_BECAUSE("qemu-user accepts MADV_WIPEONFORK, and ignores it");
+    run_processes(1, fork_and_allocate);
 }
 
 static uint64_t seed;

@@ -28,6 +28,7 @@ expect 0 cmake -S "$1" -B "$work/build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM
 expect 0 cmake --build "$work/build" -j "$(nproc)" --target dowel_cli dowel dowel-hooks "${programs[@]}"
 for program in "${programs[@]}"; do
     echo "$program"
-    expect 0 qemu-aarch64 -L /usr/aarch64-linux-gnu "$work/build/bin/$program"
+    expect 0 env DOWEL_TEST_QEMU_USER=1 qemu-aarch64 -L /usr/aarch64-linux-gnu "$work/build/bin/$program"
     shows 'PASSED'
+    grep '^skipped: ' "$out" || true
 done

@@ -9,6 +9,17 @@
 int rank;
 int nranks = 1;
 
+/* libfabric 1.17's net provider loses a description for each connection. */
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libfabric.so\n";
+}
+
+const char *__lsan_default_options(void)
+{
+    return "print_suppressions=0";
+}
+
 void rank_fail(const char *file, int line, const char *format, ...)
 {
     char text[512];

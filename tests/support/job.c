@@ -28,17 +28,6 @@ static struct board {
 
 int ranks_per_node;
 
-/* libfabric 1.17's net provider loses a description for each connection. */
-const char *__lsan_default_suppressions(void)
-{
-    return "leak:libfabric.so\n";
-}
-
-const char *__lsan_default_options(void)
-{
-    return "print_suppressions=0";
-}
-
 __attribute__((constructor)) static void read_layout(void)
 {
     const char *const text = getenv("DOWEL_TEST_RANKS_PER_NODE");
