@@ -19,7 +19,8 @@ BEGIN {
     pick("Global", "lock to unlock, both ranks on one word", "two ranks fight for a lock")
     pick("Collectives", "barrier, 2 ranks", "barrier")
     pick("Collectives", "allreduce, 1 MiB, 2 ranks", "allreduce, 1 MiB")
-    pick("Across", "accumulate onto a computing owner", "Two hosts: accumulate while the owner computes")
+    pick("Across", "accumulate onto an owner that computes for 200 ms",
+         "Two hosts: accumulate while the owner computes")
     pick("Across", "put, 8 B", "put, 8 B")
     pick("Across", "allreduce, 8 B", "allreduce, 8 B")
     pick("ARMCI", "get, 8 B", "Global Arrays: get, 8 B")

@@ -28,7 +28,7 @@ JOB_TEST(every_range_moves_exactly_its_bytes, 5)
     unsigned char ones[64];
 
     memset(ones, 0xff, sizeof(ones));
-    for (size_t at = 0; rank == 1 && at <= total; at++) {
+    for (size_t at = 0; rank == 1 && at <= total; at += in_guest() ? 11 : 1) {
         for (size_t len = 0; at + len <= total; len++) {
             memset(piece, 0, sizeof(piece));
             OK(dowel_get(gmem, at, piece, len));

@@ -58,4 +58,4 @@ else()
 endif()
 dowel_test(net.guest ${here}/support/soft_roce.sh ${PROJECT_BINARY_DIR}/guest-kernel
     env DOWEL_TEST_RANKS_PER_NODE=1 ${run_suites} $<TARGET_FILE:test_net_pinning> ${suites})
-set_tests_properties(net.guest PROPERTIES COST 1000) # The longest goes first.
+set_tests_properties(net.guest PROPERTIES PROCESSORS 2)
