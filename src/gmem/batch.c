@@ -215,19 +215,17 @@ static int check_own_views(struct dw_remote *remote, uint64_t first, uint64_t la
 {
     int err = 0;
 
-    for (struct dw_link *link = remote->batches.next; !err && link != &remote->batches;) {
+    for (struct dw_link *link = remote->batches.next; !err && link != &remote->batches;
+         link = link->next) {
         struct dw_batch *const batch = DW_CONTAINER(link, struct dw_batch, link);
 
-        if (batch->request >= first && batch->request <= last) {
-            batch->holds++;
-            dw_net_wait(remote->net, has_landed, batch, DW_FOREVER, true);
-            batch->holds--;
-            for (struct dw_link *at = batch->bounced.next; !err && at != &batch->bounced;
-                 at = at->next)
-                err = dw_remote_refuse_own(remote, DW_CONTAINER(at, struct dw_errand, link)->range);
-        }
-        link = link->next;
-        dw_batch_review(batch);
+        if (batch->request < first || batch->request > last)
+            continue;
+        batch->holds++;
+        dw_net_wait(remote->net, has_landed, batch, DW_FOREVER, true);
+        batch->holds--; /* If it is complete, this or a later flush frees it. */
+        for (struct dw_link *at = batch->bounced.next; !err && at != &batch->bounced; at = at->next)
+            err = dw_remote_refuse_own(remote, DW_CONTAINER(at, struct dw_errand, link)->range);
     }
     return err;
 }

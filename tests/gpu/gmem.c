@@ -215,7 +215,7 @@ DOUBLE_TEST(a_failed_sum_is_reported_and_holds_up_nothing_else, 2)
     const struct dowel_init_opts init = job_opts();
     const struct dowel_gmem_opts opts = {.size = sizeof(opts), .flags = DOWEL_GMEM_ON_DEVICE};
     const int64_t one = 1;
-    struct dowel_request requests[2];
+    struct dowel_request requests[2] = {{0}};
 
     OK(dowel_init(&init, &world));
     OK(dowel_gmem_create(world, 16, &opts, &gmem));
