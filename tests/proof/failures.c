@@ -161,10 +161,10 @@ static void live_twice(void)
     failed = false;
     EXPECT(life());
     if (!trial->nth) {
-        trial->descriptors[rank] = count_descriptors();
+        trial->descriptors[rank] = count_own_descriptors();
         trial->mapped[rank] = mapped_bytes();
     }
-    EXPECT(count_descriptors() <= trial->descriptors[rank]);
+    EXPECT(count_own_descriptors() <= trial->descriptors[rank]);
     EXPECT(mapped_bytes() <= trial->mapped[rank]);
 }
 

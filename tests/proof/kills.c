@@ -88,7 +88,7 @@ static int one_round(int64_t round)
 static void work_until_somebody_dies(void)
 {
     const struct dowel_init_opts opts = job_opts();
-    const long descriptors = count_descriptors();
+    const long descriptors = count_own_descriptors();
     const bool early = seed % 4 == 0;
 
     if (rank == victim && early)
@@ -105,7 +105,7 @@ static void work_until_somebody_dies(void)
     EXPECT(err == -ECONNRESET || (!world && err == -EHOSTUNREACH));
     if (world)
         finalize_bereaved();
-    EXPECT_EQ(count_descriptors(), descriptors);
+    EXPECT_EQ(count_own_descriptors(), descriptors);
 }
 
 static void no_hang_no_wrong_result_and_nothing_left(void **state)
