@@ -5,8 +5,12 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/wait.h"
 
 enum { QUEUE_LENGTH = 256 };
+
+#define QUIET (20 * DW_MS)
+#define LONGEST_DRAIN (500 * DW_MS)
 
 static void close_fid(void *object)
 {
@@ -116,6 +120,23 @@ int dw_endpoint_open(struct dw_endpoint *endpoint, const struct dw_interface *in
                        interface->device ? interface->device : interface->name,
                        filter ? filter : "unset", tried);
     return 0;
+}
+
+void dw_endpoint_drain(const struct dw_endpoint *endpoint)
+{
+    struct dw_completion discarded[DW_COMPLETIONS_MAX];
+    const uint64_t began = dw_now();
+
+    if (!endpoint->ep || strcmp(dw_endpoint_provider(endpoint), "verbs;ofi_rxm") != 0)
+        return;
+    for (uint64_t last = began; dw_now() - began < LONGEST_DRAIN;) {
+        if (dw_endpoint_poll(endpoint, discarded))
+            last = dw_now();
+        else if (dw_now() - last < QUIET)
+            dw_sleep(DW_MS);
+        else
+            return;
+    }
 }
 
 void dw_endpoint_halt(struct dw_endpoint *endpoint)

@@ -276,6 +276,7 @@ void dw_net_stop(struct dw_net *net)
         dw_net_leave(net);
         dw_net_kick(net);
         pthread_join(net->helper, NULL);
+        dw_endpoint_drain(&net->endpoint);
     }
     dw_endpoint_halt(&net->endpoint);
     dw_vital_close(net->listener);
