@@ -72,10 +72,6 @@ include(fuzz/tests.cmake)
 include(gpu/tests.cmake)
 include(net/tests.cmake)
 include(proof/tests.cmake)
-if(TARGET hello)
-    dowel_test(tool.commands ${here}/tool/commands.sh ${dowel} $<TARGET_FILE:hello>
-        $<TARGET_FILE_DIR:cuda_double>)
-endif()
 
 # The rest load libraries that no sanitizer has instrumented, or link programs without one.
 if(DOWEL_SANITIZE)
@@ -101,6 +97,10 @@ dowel_test(net.mpich ${hosts} ${here}/net/launcher.sh mpiexec.mpich ${rank} ${ra
 include(armci/tests.cmake)
 include(docs/tests.cmake)
 include(release/tests.cmake)
+if(TARGET hello)
+    dowel_test(tool.commands ${here}/tool/commands.sh ${dowel} $<TARGET_FILE:hello>
+        $<TARGET_FILE_DIR:cuda_double>)
+endif()
 
 if(TARGET dowel-mpqc)
     enable_language(CXX)
