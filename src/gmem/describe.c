@@ -42,8 +42,10 @@ static void print_parts(struct text *text, const struct dowel_gmem *gmem)
 static void print_transfers(struct text *text, const char *name, const uint64_t *calls_and_bytes,
                             uint64_t words)
 {
-    print(text, "  %s: %" PRIu64 " (%" PRIu64 " bytes)\n", name, calls_and_bytes[0] + words,
-          calls_and_bytes[1] + 8 * words);
+    struct dw_traffic traffic = {0};
+
+    dw_traffic_add(&traffic, calls_and_bytes, words);
+    print(text, "  %s: %" PRIu64 " (%" PRIu64 " bytes)\n", name, traffic.calls, traffic.bytes);
 }
 
 static void print_counts(struct text *text, const struct dowel_gmem *gmem)

@@ -186,7 +186,7 @@ void dw_tallies_sum(const struct dowel_gmem *gmem, uint64_t sums[DW_COUNTERS])
     sums[DW_RELEASES] += atomic_load(&gmem->untallied_releases);
 }
 
-static void add_traffic(struct dw_traffic *traffic, const uint64_t *calls_and_bytes, uint64_t words)
+void dw_traffic_add(struct dw_traffic *traffic, const uint64_t *calls_and_bytes, uint64_t words)
 {
     traffic->calls += calls_and_bytes[0] + words;
     traffic->bytes += calls_and_bytes[1] + 8 * words;
@@ -201,9 +201,9 @@ void dw_tallies_bequeath(const struct dowel_gmem *gmem)
         return;
     dw_tallies_sum(gmem, counts);
     pthread_mutex_lock(&job->lock);
-    add_traffic(&job->stats.gets, &counts[DW_GETS], counts[DW_WORD_GETS]);
-    add_traffic(&job->stats.puts, &counts[DW_PUTS], counts[DW_WORD_PUTS]);
-    add_traffic(&job->stats.accumulates, &counts[DW_ACCUMULATES], counts[DW_WORD_ACCUMULATES]);
+    dw_traffic_add(&job->stats.gets, &counts[DW_GETS], counts[DW_WORD_GETS]);
+    dw_traffic_add(&job->stats.puts, &counts[DW_PUTS], counts[DW_WORD_PUTS]);
+    dw_traffic_add(&job->stats.accumulates, &counts[DW_ACCUMULATES], counts[DW_WORD_ACCUMULATES]);
     job->stats.atomics += counts[DW_ATOMICS];
     job->stats.views += counts[DW_OBTAINS];
     pthread_mutex_unlock(&job->lock);

@@ -88,6 +88,9 @@ DW_INLINE void dw_count_transfer(struct dw_tally *tally, enum dw_counter kind, u
 int dw_tallies_open(struct dowel_gmem *gmem);
 void dw_tallies_close(const struct dowel_gmem *gmem);
 
+/* Add the transfers of one kind, whose single words are counted apart. */
+void dw_traffic_add(struct dw_traffic *traffic, const uint64_t *calls_and_bytes, uint64_t words);
+
 /* Add gmem's counts to its job's. */
 void dw_tallies_bequeath(const struct dowel_gmem *gmem);
 

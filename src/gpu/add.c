@@ -23,6 +23,8 @@ static void load_kernels(struct dw_station *station)
     uint64_t scratch;
     void *module;
 
+    if (station->kernels_tried)
+        return;
     station->kernels_tried = true;
     if (dw_cuda.cuModuleLoadData(&module, dw_add_ptx))
         return;
@@ -48,8 +50,7 @@ int dw_gpu_prepare_sums(struct dowel_gpu *gpu, const void *device)
     if (err || (err = dw_station_enter(gpu, allocation.context, &station)))
         return err;
     pthread_mutex_lock(&station->lock);
-    if (!station->kernels_tried)
-        load_kernels(station);
+    load_kernels(station);
     pthread_mutex_unlock(&station->lock);
     return dw_context_leave(0);
 }
@@ -90,8 +91,7 @@ static int add_on_device(struct dowel_gpu *gpu, const struct sum *sum,
     if (err)
         return err;
     pthread_mutex_lock(&station->lock);
-    if (!station->kernels_tried)
-        load_kernels(station);
+    load_kernels(station);
     err = station->module
               ? dw_station_leave(
                     station, launch(station, sum,
