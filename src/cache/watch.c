@@ -26,11 +26,13 @@ enum { MODE_WRITEPROTECT = 2, USER_MODE_ONLY = 1 };
 
 enum { LOG_EVENTS = 16384, CENSUS_INTERVAL = 8192 };
 
-/* Long enough for the watcher to get a CPU on a loaded machine. After waiting that long in vain,
- * look-ups wait only briefly for a while, since a pin is then the cheaper way. */
+/* For other threads' unmaps, which may never stop. After waiting that long in vain, look-ups wait
+ * only briefly for a while, since a pin is then the cheaper way. */
 #define PATIENCE (50 * DW_MS)
 #define BRIEF_PATIENCE (50 * DW_US)
 #define IMPATIENT_FOR (500 * DW_MS)
+/* For the watcher to log what it has read. It blocks on nothing, so it only needs a CPU. */
+#define GATE_PATIENCE (2000 * DW_MS)
 
 static struct dw_signals own_signals;
 
@@ -179,6 +181,7 @@ DW_IN_FORKED_CHILD(forget_parent)
     pthread_mutex_init(&watch.lock, NULL);
     watch.tested = false;
     watch.first_probe = 0;
+    watch.impatient_until = 0;
     watch.watches_until_census = 0;
     journal.gate = 0;
 }
@@ -235,40 +238,52 @@ bool dw_watch_add(const struct dw_extent *extent, uintptr_t range)
     return (may_add_watch() || watched_already(range)) && register_range(extent->lo, extent->hi);
 }
 
-/* Let a moment pass. False once the patience has run out. */
-static bool wait_more(struct dw_spin *spin, uint64_t *deadline)
+static void let_a_moment_pass(struct dw_spin *spin)
 {
-    const uint64_t now = dw_now();
-
-    if (!*deadline)
-        *deadline = now + (now < watch.impatient_until ? BRIEF_PATIENCE : PATIENCE);
-    if (now >= *deadline) {
-        if (now >= watch.impatient_until)
-            watch.impatient_until = now + IMPATIENT_FOR;
-        return false;
-    }
     if (!dw_spin(spin))
         dw_sleep(20 * DW_US);
+}
+
+/* Until every event that has freed an address has been read. */
+static bool await_unmaps(struct dw_spin *spin)
+{
+    uint64_t deadline = 0;
+    int answer;
+
+    while ((answer = probe()) == EAGAIN) {
+        const uint64_t now = dw_now();
+        const bool impatient = now < watch.impatient_until;
+
+        if (!deadline)
+            deadline = now + (impatient ? BRIEF_PATIENCE : PATIENCE);
+        if (now >= deadline) {
+            if (!impatient)
+                watch.impatient_until = now + IMPATIENT_FOR;
+            return false;
+        }
+        let_a_moment_pass(spin);
+    }
+    return answer == EINVAL;
+}
+
+/* The last event that was read may still be on its way to the log. */
+static bool await_gate(struct dw_spin *spin)
+{
+    const uint64_t gate = journal.gate;
+
+    if (gate % 2 == 0)
+        return true;
+    for (const uint64_t began = dw_now(); journal.gate == gate; let_a_moment_pass(spin))
+        if (dw_now() - began >= GATE_PATIENCE)
+            return false;
     return true;
 }
 
 bool dw_watch_settle(void)
 {
     struct dw_spin spin = {0};
-    uint64_t deadline = 0;
-    int answer;
 
-    while ((answer = probe()) == EAGAIN)
-        if (!wait_more(&spin, &deadline))
-            return false;
-
-    /* Every such event has now been read, but the last may still be on its way to the log. */
-    const uint64_t gate = journal.gate;
-
-    while (gate % 2 && journal.gate == gate)
-        if (!wait_more(&spin, &deadline))
-            return false;
-    return answer == EINVAL;
+    return await_unmaps(&spin) && await_gate(&spin);
 }
 
 uint64_t dw_watch_count(void)

@@ -3,7 +3,8 @@
 foreach(path cache/semantics cache/watching domain/domain)
     dowel_cmocka_test(${path})
 endforeach()
-target_link_options(test_cache_watching PRIVATE LINKER:--wrap=ioctl,--wrap=malloc,--wrap=calloc)
+target_link_options(test_cache_watching PRIVATE
+    LINKER:--wrap=ioctl,--wrap=read,--wrap=malloc,--wrap=calloc)
 
 find_module(uring liburing)
 if(NOT uring_FOUND)

@@ -1,5 +1,5 @@
 /* When the cache asks the kernel, and what it does when the kernel misbehaves. The linker routes
- * the library's ioctl() through here. Runs both with and without the hooks. */
+ * the library's ioctl() and read() through here. Runs both with and without the hooks. */
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -19,6 +19,7 @@ static char *pages;
 static _Thread_local long probes;
 static _Atomic int probe_error; /* What the probe gives in place of the kernel's answer. */
 static bool old_kernel;
+static _Atomic bool slow_watcher;
 static _Thread_local bool purging;
 
 int __real_ioctl(int fd, unsigned long request, void *arg);
@@ -33,6 +34,18 @@ int __wrap_ioctl(int fd, unsigned long request, void *arg)
     probes += probe;
     errno = error;
     return error ? -1 : __real_ioctl(fd, request, arg);
+}
+
+ssize_t __real_read(int fd, void *buf, size_t len);
+
+/* As if the watcher lost its CPU between reading an event and logging it. */
+ssize_t __wrap_read(int fd, void *buf, size_t len)
+{
+    const ssize_t got = __real_read(fd, buf, len);
+
+    if (slow_watcher)
+        usleep(100000);
+    return got;
 }
 
 static void set_up(uint64_t flags)
@@ -111,6 +124,18 @@ PROCESS_TEST(a_probe_that_stays_busy_pins_without_caching, 1)
     EXPECT(fake.pins == 2 && fake.unpins == 1 && stats_of(cache).uncached_busy == 1);
     probe_error = 0;
     EXPECT(is_cached(cache, pages, PAGE, 0));
+}
+
+PROCESS_TEST(a_watcher_that_is_late_costs_no_hit, 1)
+{
+    slow_watcher = true;
+    set_up(0);
+    touch(cache, pages, PAGE, 0);
+    OK(madvise(pages + PAGE, PAGE, MADV_DONTNEED));
+    EXPECT(is_cached(cache, pages, PAGE, 0));
+    map_pages(pages, PAGE);
+    EXPECT(!is_cached(cache, pages, PAGE, 0));
+    EXPECT_EQ(stats_of(cache).uncached_busy, 0);
 }
 
 static void expect_only_stable(const char *reason)
@@ -295,6 +320,7 @@ int main(void)
         cmocka_unit_test(a_hit_probes_once_unless_it_is_hooked_and_so_does_a_batch),
         cmocka_unit_test(stable_and_hooked_hits_make_no_system_call),
         cmocka_unit_test(a_probe_that_stays_busy_pins_without_caching),
+        cmocka_unit_test(a_watcher_that_is_late_costs_no_hit),
         cmocka_unit_test(a_failed_self_test_keeps_only_stable_regions),
         cmocka_unit_test(a_denied_userfaultfd_keeps_only_stable_regions),
         cmocka_unit_test(a_confined_domain_is_unpinned_in_the_next_call),
