@@ -2,7 +2,7 @@
 #include "support/job.h"
 #include "support/plain.h"
 
-enum { THREADS = 3, MOST_RANKS = 4, PHASES = 6, STEPS = SANITIZED ? 150 : 1500, MOST_SPANS = 4 };
+enum { THREADS = 3, MOST_RANKS = 4, PHASES = 6, STEPS = 1500, MOST_SPANS = 4 };
 
 #define MOST_PART (200 * KIB)
 #define MOST_RUN (80 * KIB)

@@ -28,7 +28,7 @@ JOB_TEST(every_range_moves_exactly_its_bytes, 5)
     unsigned char ones[64];
 
     memset(ones, 0xff, sizeof(ones));
-    for (size_t at = 0; rank == 1 && at <= total; at += in_guest() ? 11 : 1) {
+    for (size_t at = 0; rank == 1 && at <= total; at += thinning < 11 ? thinning : 11) {
         for (size_t len = 0; at + len <= total; len++) {
             memset(piece, 0, sizeof(piece));
             OK(dowel_get(gmem, at, piece, len));
@@ -165,15 +165,15 @@ JOB_TEST(of_two_ranks_that_write_flush_and_read_one_sees_the_other, 2)
     char *const saw = dowel_gmem_local(seen);
     static char other_saw[TRIES];
 
-    for (size_t i = 0; i < TRIES; i++) {
+    for (int i = 0; i < affordable(TRIES); i++) {
         OK(dowel_barrier(world));
-        OK(dowel_put_at(gmem, 1 - rank, i * STEP, "x", 1, NULL));
+        OK(dowel_put_at(gmem, 1 - rank, (size_t)i * STEP, "x", 1, NULL));
         OK(dowel_flush(gmem));
-        saw[i] = local[i * STEP];
+        saw[i] = local[(size_t)i * STEP];
     }
     OK(dowel_barrier(world));
     OK(dowel_get_at(seen, 1 - rank, 0, other_saw, TRIES, NULL));
-    for (size_t i = 0; i < TRIES; i++)
+    for (int i = 0; i < affordable(TRIES); i++)
         EXPECT(saw[i] || other_saw[i]);
 }
 

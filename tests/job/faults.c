@@ -214,7 +214,7 @@ static void die_at_random(void)
 static void a_rank_dies_at_a_random_moment(void **state)
 {
     (void)state;
-    for (int i = 0; i < 12; i++, seed++)
+    for (int i = 0; i < 2 + affordable(10); i++, seed++)
         run_job(3, die_at_random);
 }
 

@@ -6,7 +6,7 @@ if(NOT FABRIC_LIBRARY)
     return()
 endif()
 
-foreach(path net/faults net/guards net/pinning net/traffic)
+foreach(path net/backlog net/faults net/guards net/pinning net/traffic)
     dowel_cmocka_test(${path})
 endforeach()
 
@@ -17,37 +17,39 @@ foreach(name gmem_accumulate gmem_bad_input gmem_lifecycle gmem_nonblocking gmem
 endforeach()
 set(harsh_suites $<TARGET_FILE:test_job_faults> $<TARGET_FILE:test_team_mistakes>)
 set(run_suites ${here}/net/suites.sh)
+set(thinly env DOWEL_TEST_THINNING=20)
 set(hosts ${here}/support/hosts.sh 2)
 
 # TSan cannot see an order that runs through another process, and so takes the helper's writes to a
 # part for races with its owner. It gets the suites in which the owner leaves its part alone.
 if(DOWEL_SANITIZE STREQUAL thread)
-    dowel_test(net.suites env DOWEL_TRANSPORT=fabric ${run_suites}
+    dowel_test(net.suites ${thinly} DOWEL_TRANSPORT=fabric ${run_suites}
         $<TARGET_FILE:test_gmem_nonblocking> $<TARGET_FILE:test_gmem_views>
         $<TARGET_FILE:test_team_split>)
     return()
 endif()
-dowel_test(net.suites env DOWEL_TRANSPORT=fabric ${run_suites} ${suites} ${harsh_suites})
 if(DOWEL_SANITIZE)
+    dowel_test(net.suites ${thinly} DOWEL_TRANSPORT=fabric ${run_suites} ${suites} ${harsh_suites})
     return()
 endif()
-dowel_test(net.suites_on_interleaved_nodes env DOWEL_TEST_RANKS_PER_NODE=-3
+dowel_test(net.suites env DOWEL_TRANSPORT=fabric ${run_suites} ${suites} ${harsh_suites})
+dowel_test(net.suites_on_interleaved_nodes ${thinly} DOWEL_TEST_RANKS_PER_NODE=-3
     ${run_suites} ${suites} ${harsh_suites} $<TARGET_FILE:test_gmem_limits>)
-dowel_test(net.suites_on_rxm env DOWEL_TEST_RANKS_PER_NODE=2 FI_PROVIDER=tcp
+dowel_test(net.suites_on_rxm ${thinly} DOWEL_TEST_RANKS_PER_NODE=2 FI_PROVIDER=tcp
     ${run_suites} ${suites} $<TARGET_FILE:test_net_faults> $<TARGET_FILE:test_net_guards>)
 
 set(DOWEL_TEST_LIBFABRIC2 "" CACHE FILEPATH "A libfabric.so.1 of release 2, to test with as well")
 if(DOWEL_TEST_LIBFABRIC2)
     get_filename_component(folder ${DOWEL_TEST_LIBFABRIC2} DIRECTORY)
-    dowel_test(net.suites_on_libfabric2 env DOWEL_TEST_RANKS_PER_NODE=1 LD_LIBRARY_PATH=${folder}
-        ${run_suites} ${suites} $<TARGET_FILE:test_net_faults> $<TARGET_FILE:test_net_guards>
-        $<TARGET_FILE:test_net_traffic>)
+    dowel_test(net.suites_on_libfabric2 ${thinly} DOWEL_TEST_RANKS_PER_NODE=1
+        LD_LIBRARY_PATH=${folder} ${run_suites} ${suites} $<TARGET_FILE:test_net_faults>
+        $<TARGET_FILE:test_net_guards> $<TARGET_FILE:test_net_traffic>)
 else()
     dowel_skipped_test(net.suites_on_libfabric2 "libfabric 2 comes through micromamba")
 endif()
 
-dowel_test(net.suites_under_openmpi ${hosts} ${run_suites} -l mpirun.openmpi ${suites})
-dowel_test(net.suites_under_mpich ${hosts} ${run_suites} -l mpiexec.mpich ${suites})
+dowel_test(net.suites_under_openmpi ${thinly} ${hosts} ${run_suites} -l mpirun.openmpi ${suites})
+dowel_test(net.suites_under_mpich ${thinly} ${hosts} ${run_suites} -l mpiexec.mpich ${suites})
 dowel_test(net.cut_off ${hosts} ${here}/net/cut_off.sh ${rank})
 
 find_module(fabric libfabric)
@@ -57,5 +59,6 @@ else()
     dowel_skipped_test(net.abi "libfabric-dev is not installed")
 endif()
 dowel_test(net.guest ${here}/support/soft_roce.sh ${PROJECT_BINARY_DIR}/guest-kernel
-    env DOWEL_TEST_RANKS_PER_NODE=1 ${run_suites} $<TARGET_FILE:test_net_pinning> ${suites})
+    env DOWEL_TEST_THINNING=50 DOWEL_TEST_RANKS_PER_NODE=1 ${run_suites}
+    $<TARGET_FILE:test_net_pinning> $<TARGET_FILE:test_net_backlog> ${suites})
 set_tests_properties(net.guest PROPERTIES PROCESSORS 2)

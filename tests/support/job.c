@@ -1,7 +1,6 @@
 #include "job.h"
 #include "launched.h"
 
-#include <dlfcn.h>
 #include <execinfo.h>
 #include <glob.h>
 #include <signal.h>
@@ -13,7 +12,7 @@
 #include "boot/layout.h"
 #include "transport/fabric/provider.h"
 
-enum { MAX_RANKS = 80, TIME_LIMIT_S = 120, POLL_US = 200 };
+enum { MAX_RANKS = 80, TIME_LIMIT_S = 120 };
 
 struct dowel_team *world;
 
@@ -28,12 +27,23 @@ static struct board {
 } * board;
 
 int ranks_per_node;
+int thinning;
 
-__attribute__((constructor)) static void read_layout(void)
+__attribute__((constructor)) static void read_settings(void)
 {
-    const char *const text = getenv("DOWEL_TEST_RANKS_PER_NODE");
+    const char *const layout = getenv("DOWEL_TEST_RANKS_PER_NODE");
+    const char *const thin = getenv("DOWEL_TEST_THINNING");
 
-    ranks_per_node = text ? atoi(text) : 0;
+    ranks_per_node = layout ? atoi(layout) : 0;
+    thinning = thin ? atoi(thin) : SANITIZED ? 10 : 1;
+    if (thinning < 1 || getenv("DOWEL_TEST_WHOLE"))
+        thinning = 1;
+}
+
+/* A wake-up is dear in the emulated guest. */
+static void doze(void)
+{
+    usleep(in_guest() ? 10000 : 200);
 }
 
 int node_of(int some_rank)
@@ -50,13 +60,14 @@ bool over_fabric(void)
     return ranks_per_node || launched_jobs() || (transport && strcmp(transport, "fabric") == 0);
 }
 
-/* Once for all jobs, since it takes a good part of a second. */
+/* Once for all jobs, since it takes a good part of a second. Listing the providers opens the
+ * guest's device, which ranks must not inherit. */
 static void load_libfabric(void)
 {
     static bool loaded;
     struct dw_fi_info *list;
 
-    if (!loaded && dw_providers_list(16, &list) == 0)
+    if (!loaded && dw_providers_load(16) == 0 && !in_guest() && dw_providers_list(16, &list) == 0)
         dw_fi.freeinfo(list);
     loaded = true;
 }
@@ -88,7 +99,7 @@ static int meet(void)
     while (board->arrivals < goal) {
         if (board->somebody_died && board->arrivals < goal)
             return -ECONNRESET;
-        usleep(POLL_US);
+        doze();
     }
     return 0;
 }
@@ -119,21 +130,12 @@ struct dowel_init_opts job_opts(void)
                                     .nranks = nranks};
 }
 
-static volatile sig_atomic_t finalizing;
-
 // NOLINTBEGIN(bugprone-signal-handler): the process is lost anyway
 static void show_stack(int number)
 {
     void *frames[32];
-    const int count = backtrace(frames, COUNT(frames));
-    Dl_info place;
 
-    backtrace_symbols_fd(frames, count, STDERR_FILENO);
-    if (finalizing && count > 2 && dladdr(frames[2], &place) &&
-        strstr(place.dli_fname, "libfabric")) {
-        dprintf(STDOUT_FILENO, "skipped: the end of a job, where rxm crashed while it closed\n");
-        _exit(0);
-    }
+    backtrace_symbols_fd(frames, backtrace(frames, COUNT(frames)), STDERR_FILENO);
     signal(number, SIG_DFL);
 }
 // NOLINTEND(bugprone-signal-handler)
@@ -150,7 +152,6 @@ static void become_rank(int index, void (*body)(void))
     alarm(TIME_LIMIT_S);
     rank = index;
     body();
-    finalizing = 1;
     if (world)
         OK(dowel_finalize(world));
     world = NULL;
@@ -199,7 +200,7 @@ void run_processes(int count, void (*body)(void))
     prepare(count);
     if (launched_as_rank())
         return;
-    if (over_fabric() && !launched_jobs() && !in_guest())
+    if (over_fabric() && !launched_jobs())
         load_libfabric();
     fflush(NULL);
     for (int i = 0; i < count; i++) {
@@ -250,7 +251,7 @@ void run_job(int count, void (*body)(void))
 void count_to(int counter, int goal)
 {
     for (board->counts[counter]++; board->counts[counter] < goal;)
-        usleep(POLL_US);
+        doze();
 }
 
 pid_t pid_of(int some_rank)
@@ -301,7 +302,7 @@ bool in_guest(void)
 
 int affordable(int repeats)
 {
-    return in_guest() || (SANITIZED && over_fabric()) ? repeats / 30 + 1 : repeats;
+    return (repeats + thinning - 1) / thinning;
 }
 
 void raise_flag(int flag)
@@ -317,7 +318,7 @@ bool flag_raised(int flag)
 void await_flag(int flag)
 {
     while (!board->flags[flag])
-        usleep(POLL_US);
+        doze();
 }
 
 void die(void)
@@ -332,7 +333,7 @@ void die(void)
 void await_death(void)
 {
     while (!board->somebody_died)
-        usleep(POLL_US);
+        doze();
 }
 
 void expect_prompt(void)
@@ -395,6 +396,6 @@ pthread_t start_waiter(const struct dowel_gmem *gmem, void *(*body)(void *), voi
     const pthread_t thread = start_thread(body, arg);
 
     while (lock_waits(gmem) == before)
-        usleep(POLL_US);
+        doze();
     return thread;
 }

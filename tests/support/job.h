@@ -79,7 +79,12 @@ struct dowel_init_opts job_opts(void);
 
 bool in_guest(void);
 
-/* A number of repeats, cut down for that emulated guest, and for a sanitizer over a network. */
+/* A pass that repeats a suite on another provider, launcher or build runs every case, but with
+ * fewer repeats and ranks. This is DOWEL_TEST_THINNING, which is 10 by default under a sanitizer;
+ * or 1 if DOWEL_TEST_WHOLE is set. */
+extern int thinning;
+
+/* A number of repeats, divided by that. */
 int affordable(int repeats);
 
 /* Flags that ranks and threads share outside Dowel, cleared for each job. */

@@ -16,6 +16,9 @@ for program in qemu-system-x86_64 busybox cpio depmod rdma apt-get; do
     command -v $program > /dev/null || skip "the Soft-RoCE guest needs $program"
 done
 
+# Two guests may start at once.
+exec 9> "$kernel.lock"
+flock 9
 if [ ! -d "$kernel" ]; then
     package=$(apt-cache depends linux-image-amd64 2> /dev/null | awk '/Depends/ { print $2; exit }') || true
     [ -n "$package" ] || skip "the Soft-RoCE guest needs Debian's linux-image-amd64"
@@ -24,6 +27,7 @@ if [ ! -d "$kernel" ]; then
     depmod -b "$scratch/kernel" "$(ls "$scratch/kernel/lib/modules")"
     mv "$scratch/kernel" "$kernel"
 fi
+exec 9>&-
 version=$(ls "$kernel/lib/modules")
 
 initrd=$scratch/initrd job=$scratch/job
@@ -76,15 +80,18 @@ rdma link add rxe0 type rxe netdev dummy0
 export FI_UNIVERSE_SIZE=16 FI_VERBS_IFACE=dummy0
 # libfabric reads all of this file at start-up, which takes seconds when emulated.
 mount --bind /dev/null /proc/kallsyms
+# libibverbs would load every vendor's driver.
+find /etc/libibverbs.d -type f ! -name rxe.driver -delete
 set +e
 $(printf '%q ' "$@") < /dev/null > /run/job/output 2>&1
 echo \$? > /run/job/status
 END
 
-timeout -k 5 1100 qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 2 -m 2048 -nic none \
-    -nodefaults -display none -no-reboot -kernel "$kernel/boot/vmlinuz-$version" \
+# The features that are left out are slow to emulate.
+timeout -k 5 1100 qemu-system-x86_64 -accel tcg,thread=multi -smp 2 -m 2048 -nic none \
+    -cpu max,-erms,-fsrm,-la57,-smap,-smep -nodefaults -display none -no-reboot -kernel "$kernel/boot/vmlinuz-$version" \
     -initrd "$scratch/initrd.cpio" -serial "file:$out" \
-    -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests" \
+    -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests init_on_alloc=0 tsc=reliable" \
     -virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap \
     -virtfs "local,path=$job,mount_tag=job,security_model=none" < /dev/null || true
 cat "$job/output" || true

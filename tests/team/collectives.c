@@ -120,6 +120,7 @@ static size_t longest;
 
 static void try_every_size(void)
 {
+    const int run = 10 + affordable(140);
     char *const memory = malloc((3 + nranks) * MOST);
 
     /* At odd addresses. */
@@ -130,31 +131,32 @@ static void try_every_size(void)
     common = seed + nranks;
     for (size_t i = 0; i < COUNT(edges) && edges[i] <= longest; i++) {
         for (size_t len = edges[i] ? edges[i] - 16 : 0; len <= edges[i] + 16;
-             len += edges[i] < 100 ? 1 : 16) {
+             len += edges[i] < 100 && thinning == 1 ? 1 : 16) {
             check_reduction(len);
             check_broadcast(len + (len > edges[i]) - (len < edges[i]));
             check_allgather(len);
         }
     }
     /* Runs of one kind, in which a rank can get a whole ring ahead. */
-    for (int i = 0; i < 300; i++)
-        (i < 150 ? check_broadcast : check_reduction)(random_below(&common, 200));
+    for (int i = 0; i < 2 * run; i++)
+        (i < run ? check_broadcast : check_reduction)(random_below(&common, 200));
     free(memory);
 }
 
 static void results_match_on_1_to_9_ranks(void **state)
 {
     (void)state;
-    longest = SANITIZED || in_guest() ? 2 * DW_FRAGMENT : SIZE_MAX;
-    for (int count = 1; count <= 9; count++)
+    for (int count = 1; count <= 9; count += thinning > 1 && count > 2 ? count - 1 : 1) {
+        longest = thinning > 1 && count > 3 ? 4096 : SIZE_MAX;
         run_job(count, try_every_size);
+    }
 }
 
 /* Enough for a tree of three levels, and for empty slices. */
 static void and_on_20_ranks(void **state)
 {
     (void)state;
-    longest = SANITIZED || in_guest() ? 0 : DW_FRAGMENT;
+    longest = thinning > 1 ? 0 : DW_FRAGMENT;
     run_job(20, try_every_size);
 }
 
@@ -185,9 +187,9 @@ static void sum_awkward_terms(void)
 static void sums_have_the_same_bits_on_every_rank_in_every_run(void **state)
 {
     (void)state;
-    for (int count = 3; count <= 11; count += 4) {
+    for (int count = 3; count <= 11; count += thinning > 1 ? 9 : 4) {
         first_sums = shared_alloc(MIB);
-        for (int run = 0; run < 3; run++)
+        for (int run = 0; run < 1 + affordable(2); run++)
             run_job(count, sum_awkward_terms);
     }
 }

@@ -82,9 +82,10 @@ static int make_call(int which)
 
 static void disagree_in_every_way(void)
 {
+    const int stride = nranks > 3 || thinning > 1 ? 7 : 1;
     struct dowel_team *const whole = world;
 
-    for (int pair = 0; pair<CALLS * CALLS; pair += nranks> 3 ? 7 : 1) {
+    for (int pair = 0; pair < CALLS * CALLS; pair += stride) {
         const int mine = rank == nranks - 1 ? pair / CALLS : pair % CALLS;
 
         if (pair / CALLS == pair % CALLS)

@@ -66,7 +66,7 @@ JOB_TEST(global_memory_lives_on_any_team, 5)
 /* Each team takes over the last one's memory, which slower ranks must have left. */
 static void *use_teams(void *parent)
 {
-    for (int round = 0; round < 60; round++) {
+    for (int round = 0; round < 2 + affordable(58); round++) {
         struct dowel_team *const part = split(parent, (rank + round) % 3 == 0, 0);
         struct dowel_gmem *gmem;
         int64_t ones = 1;

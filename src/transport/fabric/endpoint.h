@@ -52,8 +52,8 @@ int dw_endpoint_add_peer(const struct dw_endpoint *endpoint, const void *address
 int dw_endpoint_post(const struct dw_endpoint *endpoint, uint64_t peer,
                      struct dw_transfer *transfer);
 
-/* Discard what still arrives. Over verbs, rxm crashes if it finds a message while it closes: it
- * posts the next receive to a connection that is gone (ofiwg/libfabric#11828). */
+/* Discard what still arrives. It matters where an MPI or the user has kept rxm from sharing its
+ * receives: over verbs, it then crashes if it finds a message while it closes. */
 void dw_endpoint_drain(const struct dw_endpoint *endpoint);
 
 enum { DW_COMPLETIONS_MAX = 16 };

@@ -22,6 +22,8 @@ static void set_defaults(int nranks)
         /* Its own cache patches munmap. */
         {"FI_MR_CACHE_MAX_COUNT", "0"},
         {"FI_MR_CACHE_MONITOR", "disabled"},
+        /* Or rxm crashes when a connection ends with messages unread (ofiwg/libfabric#11828). */
+        {"FI_OFI_RXM_USE_SRX", "1"},
         /* Flow control keeps these queues short, and each entry has a buffer. */
         {"FI_OFI_RXM_MSG_RX_SIZE", "128"},
         {"FI_OFI_RXM_MSG_TX_SIZE", "128"},
@@ -39,7 +41,7 @@ static void set_defaults(int nranks)
     setenv("FI_UNIVERSE_SIZE", size, 0);
 }
 
-static int load(int nranks)
+int dw_providers_load(int nranks)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static bool ready;
@@ -62,7 +64,7 @@ static int load(int nranks)
 
 int dw_providers_list(int nranks, struct dw_fi_info **list)
 {
-    const int err = load(nranks);
+    const int err = dw_providers_load(nranks);
 
     if (err)
         return err;

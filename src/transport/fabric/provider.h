@@ -5,8 +5,11 @@
 #include "transport/fabric/abi.h"
 #include "transport/fabric/interface.h"
 
-/* Good once dw_providers_list() has succeeded. */
+/* Good once either of the next two has succeeded. */
 extern struct dw_fi_api dw_fi;
+
+/* With settings for a job of this size, unless libfabric is loaded already. */
+int dw_providers_load(int nranks);
 
 /* All that can serve a job of this size. Free the list with dw_fi.freeinfo(). */
 int dw_providers_list(int nranks, struct dw_fi_info **list);
