@@ -21,10 +21,10 @@ static void copy_matches_at_all_alignments_and_tails(void **state)
 
     fill(source, SPAN, 1);
     fill(before, SPAN, 2);
-    /* Past two blocks of the widest kernel, in both of its directions. Sanitizers take a sample. */
+    /* Past two blocks of the widest kernel, in both of its directions. */
     for (size_t len = 0; len <= 600; len++) {
-        for (size_t pair = len % 7 * SANITIZED; pair < (size_t)64 * 64;
-             pair += SANITIZED ? 61 : 1) {
+        for (size_t pair = thinning > 1 ? len % 7 : 0;
+             pair<(size_t)64 * 64; pair += thinning> 1 ? 61 : 1) {
             const size_t to = MARGIN + pair % 64;
             const char *const from = source + MARGIN + pair / 64;
             const size_t window = len + (size_t)3 * MARGIN;
@@ -90,7 +90,7 @@ static void check_adds(const struct dw_kernels *kernels, enum dowel_type type, c
     const size_t most = 1400 / size;
     uint64_t random = type;
 
-    for (size_t pair = 0; pair < (size_t)64 * 64; pair += SANITIZED ? 260 : 1) {
+    for (size_t pair = 0; pair<(size_t)64 * 64; pair += thinning> 1 ? 260 : 1) {
         const size_t to = MARGIN + pair % 64;
         char *const from = source + pair / 64;
 
@@ -129,7 +129,7 @@ static void check_combines(dw_combine_fn *combine, enum dowel_type type, enum do
     uint64_t random = op;
 
     for (size_t count = 0; count * size <= 300; count++) {
-        for (size_t at = 0; at < 64; at += SANITIZED ? 21 : 1) {
+        for (size_t at = 0; at<64; at += thinning> 1 ? 21 : 1) {
             plain_fill(before + at, count, type, &random);
             plain_fill(source + 63 - at, count, type, &random);
             memcpy(expected, before, 512);

@@ -318,7 +318,7 @@ static void *churn(void *index)
 {
     uint64_t random = seed + (uintptr_t)index;
 
-    for (int i = 0; i < (SANITIZED ? 10000 : 100000); i++) {
+    for (int i = 0; i < affordable(100000); i++) {
         const size_t action = random_below(&random, 100);
         char *const addr = page(random_below(&random, 400));
         const size_t len = 1 + random_below(&random, 3 * PAGE);

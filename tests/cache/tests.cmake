@@ -76,6 +76,7 @@ if(verbs_FOUND AND fabric_FOUND)
     dowel_test(guest ${here}/support/soft_roce.sh ${PROJECT_BINARY_DIR}/guest-kernel sh -e -c
         "$<TARGET_FILE:test_domain_verbs> && $<TARGET_FILE:test_domain_fabric> &&
          $<TARGET_FILE:test_pool_pool> && DOWEL_TEST_LOOKUPS=2000 ${oracle} probing")
+    set_tests_properties(guest PROPERTIES PROCESSORS 2)
 else()
     dowel_skipped_test(guest "libibverbs-dev or libfabric-dev is not installed")
 endif()

@@ -10,6 +10,7 @@ cp "$(dirname "$0")/h2o-mp2.in" "$scratch"
 launch=(mpirun.openmpi -n)
 [ -z "${HOSTS_DIR:-}" ] || launch=("$(realpath "$(dirname "$0")/../support/launch.sh")" mpirun.openmpi)
 cd "$scratch"
+export OMPI_MCA_mpi_yield_when_idle=1
 TIME_LIMIT=300 expect 0 "${launch[@]}" "$2" -x LD_PRELOAD="$1" mpqc \
     -messagegrp '<MPIMessageGrp>:()' -memorygrp '<DowelMemoryGrp>:()' h2o-mp2.in
 shows 'Using DowelMemoryGrp for distributed shared memory'

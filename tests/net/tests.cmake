@@ -30,6 +30,9 @@ if(DOWEL_SANITIZE STREQUAL thread)
 endif()
 if(DOWEL_SANITIZE)
     dowel_test(net.suites ${thinly} DOWEL_TRANSPORT=fabric ${run_suites} ${suites} ${harsh_suites})
+    # Or each rank reads all debugging information at its exit, to excuse libfabric's leak.
+    set_tests_properties(net.backlog net.faults net.guards net.suites net.traffic
+        PROPERTIES ENVIRONMENT ASAN_OPTIONS=symbolize=0)
     return()
 endif()
 dowel_test(net.suites env DOWEL_TRANSPORT=fabric ${run_suites} ${suites} ${harsh_suites})
@@ -61,4 +64,4 @@ endif()
 dowel_test(net.guest ${here}/support/soft_roce.sh ${PROJECT_BINARY_DIR}/guest-kernel
     env DOWEL_TEST_THINNING=50 DOWEL_TEST_RANKS_PER_NODE=1 ${run_suites}
     $<TARGET_FILE:test_net_pinning> $<TARGET_FILE:test_net_backlog> ${suites})
-set_tests_properties(net.guest PROPERTIES PROCESSORS 2)
+set_tests_properties(net.guest PROPERTIES PROCESSORS 2 COST 100)

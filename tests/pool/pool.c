@@ -252,7 +252,7 @@ static void *churn(void *index)
 {
     uint64_t random = seed + (uintptr_t)index;
 
-    for (int i = 0; i < (SANITIZED ? 3000 : 30000); i++) {
+    for (int i = 0; i < affordable(30000); i++) {
         const size_t len = 40 + random_below(&random, (size_t)1 << random_below(&random, 22));
         char *const block =
             alloc(len, random_below(&random, 8) ? 0 : (size_t)1 << random_below(&random, 17));

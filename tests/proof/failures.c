@@ -170,15 +170,19 @@ static void live_twice(void)
 
 static void fail_each_call(bool (*chosen)(void), int count)
 {
+    /* TSan starts slowly, and finds no leaks. */
+    const long stride = UNDER_TSAN && count > 1 ? 5 : 1;
+
     life = chosen;
     for (trial->victim = 0; trial->victim < count; trial->victim++) {
         long errors = 0;
 
-        for (trial->nth = 0; trial->nth < 2 || trial->struck; trial->nth++) {
+        for (trial->nth = 0; trial->nth <= stride || trial->struck; trial->nth += stride) {
             run_processes(count, live_twice);
             errors += trial->reported;
         }
-        print_error("\n%ld calls failed in turn; %ld gave an error\n", trial->nth - 2, errors);
+        print_error("\n%ld calls failed in turn; %ld gave an error\n", trial->nth / stride - 2,
+                    errors);
         assert_true(errors >= 4);
     }
 }

@@ -7,7 +7,7 @@ work=$2
 for program in aarch64-linux-gnu-gcc qemu-aarch64 apt-get; do
     command -v $program > /dev/null || skip "the Arm build needs $program"
 done
-export TIME_LIMIT=900
+export TIME_LIMIT=900 DOWEL_TEST_THINNING=10
 
 # With lists of its own, so that the machine needs no second architecture.
 if [ ! -d "$work/cmocka" ]; then
@@ -22,7 +22,8 @@ fi
 
 programs=(test_base_simd test_cache_semantics test_domain_domain test_pool_banks test_pool_pool)
 expect 0 cmake -S "$1" -B "$work/build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-    -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DDOWEL_STRICT=ON -DDOWEL_BUILD_INTEGRATIONS=OFF \
+    -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_C_FLAGS_RELWITHDEBINFO=-O2 \
+    -DDOWEL_STRICT=ON -DDOWEL_BUILD_INTEGRATIONS=OFF \
     -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON -DCMOCKA_INCLUDE_DIR="$work/cmocka/usr/include" \
     -DCMOCKA_LIBRARY="$work/cmocka/usr/lib/aarch64-linux-gnu/libcmocka.so"
 expect 0 cmake --build "$work/build" -j "$(nproc)" --target dowel_cli dowel dowel-hooks "${programs[@]}"

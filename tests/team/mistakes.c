@@ -141,13 +141,16 @@ static void a_dead_rank_ends_every_collective(void **state)
 
 JOB_TEST(a_non_blocking_barrier_finds_a_mismatch_though_one_rank_is_ahead, 2)
 {
-    struct dowel_request first;
+    struct dowel_request first = {0};
     struct dowel_request second;
 
     OK(dowel_broadcast(world, buf, 8, rank));
     OK(dowel_barrier_start(world, &first));
     if (rank == 1) {
-        OK(dowel_barrier_start(world, &second));
+        /* Across nodes, the news may be back already. */
+        const int err = dowel_barrier_start(world, &second);
+
+        EXPECT(err == 0 || err == -EPROTO);
         EXPECT_EQ(dowel_barrier_wait(world, first), -EPROTO);
         raise_flag(0);
     }
