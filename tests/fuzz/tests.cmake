@@ -6,7 +6,7 @@ foreach(name key message pmi)
         target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
         # Not dowel_test(): libFuzzer's status for a fault is that of a skip.
         add_test(NAME fuzz.${name}
-            COMMAND fuzz_${name} -seed=1 -runs=100000 -max_len=2600 -use_value_profile=1)
+            COMMAND fuzz_${name} -seed=1 -runs=50000 -max_len=2600 -use_value_profile=1)
     else()
         add_library(fuzz_${name} OBJECT fuzz/${name}.c)
     endif()

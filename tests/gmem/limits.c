@@ -206,6 +206,8 @@ static void sizes_past_4_gib_work(void **state)
     (void)state;
     if (SANITIZED)
         SKIP_BECAUSE("a sanitizer's shadow of 4 GiB is too large and slow");
+    if (thinning > 1)
+        SKIP_BECAUSE("across nodes, 4 GiB are left to ./dev soak");
     dw_room_measure("/proc", &room);
     for (size_t i = 0; i < DW_ROOM_LIMITS; i++)
         if (room.limits[i].left < 5 * GIB)

@@ -25,6 +25,7 @@ JOB_TEST(an_owner_outlives_a_sender_whose_messages_it_has_not_read, 3)
     mallopt(M_PERTURB, 0xa5);
 
     struct dowel_gmem *const gmem = create(8);
+    int64_t sum;
 
     OK(dowel_fetch_add(gmem, 0, 1, NULL));
 
@@ -38,9 +39,7 @@ JOB_TEST(an_owner_outlives_a_sender_whose_messages_it_has_not_read, 3)
         OK(kill(owner, SIGCONT));
     }
     EXPECT_EQ(dowel_barrier(world), -ECONNRESET);
-
-    const int64_t sum = read_word(gmem, 0);
-
+    OK(dowel_fetch_add(gmem, 0, 0, &sum));
     EXPECT(sum >= 3 && sum <= 3 + BACKLOG);
     count_to(0, 2);
     finalize_bereaved();

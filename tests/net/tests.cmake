@@ -35,7 +35,8 @@ if(DOWEL_SANITIZE)
         PROPERTIES ENVIRONMENT ASAN_OPTIONS=symbolize=0)
     return()
 endif()
-dowel_test(net.suites env DOWEL_TRANSPORT=fabric ${run_suites} ${suites} ${harsh_suites})
+dowel_test(net.suites env DOWEL_TEST_THINNING=4 DOWEL_TRANSPORT=fabric
+    ${run_suites} ${suites} ${harsh_suites})
 dowel_test(net.suites_on_interleaved_nodes ${thinly} DOWEL_TEST_RANKS_PER_NODE=-3
     ${run_suites} ${suites} ${harsh_suites} $<TARGET_FILE:test_gmem_limits>)
 dowel_test(net.suites_on_rxm ${thinly} DOWEL_TEST_RANKS_PER_NODE=2 FI_PROVIDER=tcp

@@ -1,11 +1,14 @@
 /* Mixed work, on two nodes of two ranks, after which a rank holds no more than it did once warm.
  * Usage: test_proof_soak [SECONDS] */
+#include <malloc.h>
 #include <sys/mman.h>
 #include <time.h>
 
 #include "holdings.h"
 #include "support/fake_domain.h"
 #include "support/job.h"
+#include "team/team.h"
+#include "transport/fabric/net.h"
 
 static int seconds = 4;
 static uint64_t seed;
@@ -63,6 +66,35 @@ static int64_t one_round(uint64_t *random, time_t began)
     return elapsed;
 }
 
+static long pool_kib(struct dowel_pool *pool)
+{
+    struct dowel_pool_stats stats = {.size = sizeof(stats)};
+
+    OK(dowel_pool_query(pool, &stats));
+    return (long)(stats.used_bytes / KIB);
+}
+
+/* What is allocated shows a leak. Resident memory also grows as kept pages are first touched. */
+struct holdings {
+    long descriptors, mappings, heap_kib, pools_kib, resident_kib;
+};
+
+static struct holdings take_stock(const char *when, long rounds)
+{
+    const struct mallinfo2 heap = mallinfo2();
+    const struct holdings now = {
+        count_descriptors(), count_mappings(), (long)((heap.uordblks + heap.hblkhd) / KIB),
+        pool_kib(dowel_team_pool(world)) +
+            (world->job->net ? pool_kib(dw_net_buffers(world->job->net)) : 0),
+        resident_kib()};
+
+    printf("rank %d, %s, %ld rounds: %ld descriptors, %ld mappings; KiB: %ld on the heap, %ld in "
+           "pools, %ld resident\n",
+           rank, when, rounds, now.descriptors, now.mappings, now.heap_kib, now.pools_kib,
+           now.resident_kib);
+    return now;
+}
+
 JOB_TEST(holdings_stay_flat, 4)
 {
     const time_t began = time(NULL);
@@ -75,17 +107,18 @@ JOB_TEST(holdings_stay_flat, 4)
     for (; one_round(&random, began) < seconds / 5 || rounds < 100; rounds++)
         continue;
 
-    const long warm[] = {count_descriptors(), count_mappings(), resident_kib()};
+    const struct holdings warm = take_stock("warm", rounds);
 
     for (long least = 2 * rounds; one_round(&random, began) < seconds || rounds < least; rounds++)
         continue;
-    printf("rank %d, %ld rounds: descriptors %ld to %ld, mappings %ld to %ld, KiB %ld to %ld\n",
-           rank, rounds, warm[0], count_descriptors(), warm[1], count_mappings(), warm[2],
-           resident_kib());
-    EXPECT(count_descriptors() <= warm[0]);
-    /* A leak of one for each round would be far more. Pools may still touch pages that they had. */
-    EXPECT(count_mappings() <= warm[1] + 8);
-    EXPECT(resident_kib() <= warm[2] + 8192);
+
+    const struct holdings end = take_stock("at the end", rounds);
+
+    EXPECT(end.descriptors <= warm.descriptors);
+    EXPECT(end.mappings <= warm.mappings + 8);
+    EXPECT(end.heap_kib <= warm.heap_kib + 256);
+    EXPECT(end.pools_kib <= warm.pools_kib + 256);
+    EXPECT(end.resident_kib <= warm.resident_kib + 8192);
     EVENTUALLY(fake.bytes == 0);
     OK(dowel_cache_destroy(cache));
     fake_close(&fake);

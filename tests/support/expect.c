@@ -15,6 +15,12 @@ const char *__lsan_default_suppressions(void)
     return "leak:libfabric.so\n";
 }
 
+/* A provider reads and writes a part as a card would, in an order that only other ranks know. */
+const char *__tsan_default_suppressions(void)
+{
+    return "race:libfabric.so\n";
+}
+
 const char *__lsan_default_options(void)
 {
     return "print_suppressions=0";
