@@ -144,7 +144,7 @@ static int check_request(const struct dowel_pool *pool, size_t len, size_t align
     return 0;
 }
 
-int dw_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **block)
+static int alloc_locked(struct dowel_pool *pool, size_t len, size_t alignment, void **block)
 {
     int err = check_request(pool, len, alignment, block);
 
@@ -172,23 +172,17 @@ int dw_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **
     return err;
 }
 
-DW_NOINLINE static int alloc_slowly(struct dowel_pool *pool, size_t len, size_t alignment,
-                                    void **block)
-{
-    return dw_report("dowel_pool_alloc", dw_pool_alloc(pool, len, alignment, block));
-}
-
-int dowel_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **block)
+DW_INLINE bool alloc_stashed(struct dowel_pool *pool, size_t len, size_t alignment, void **block)
 {
     if (dw_unlikely(!pool) || dw_unlikely(!block) || dw_unlikely(len - 1 >= DW_STASH_LONGEST) ||
         dw_unlikely(alignment & (alignment - 1)))
-        return alloc_slowly(pool, len, alignment, block);
+        return false;
 
     const uint32_t size_class = dw_class_of((uint32_t)((len - 1) / DW_LINE) + 1);
     struct dw_stash *const stash = enter_stash(pool);
 
     if (dw_unlikely(!stash))
-        return alloc_slowly(pool, len, alignment, block);
+        return false;
 
     const bool aligned =
         dw_likely(alignment <= DW_LINE) ||
@@ -197,9 +191,28 @@ int dowel_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void
 
     leave_stash(stash);
     if (dw_unlikely(!got))
-        return alloc_slowly(pool, len, alignment, block);
+        return false;
     *block = got;
-    return 0;
+    return true;
+}
+
+int dw_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **block)
+{
+    return alloc_stashed(pool, len, alignment, block) ? 0
+                                                      : alloc_locked(pool, len, alignment, block);
+}
+
+DW_NOINLINE static int alloc_slowly(struct dowel_pool *pool, size_t len, size_t alignment,
+                                    void **block)
+{
+    return dw_report("dowel_pool_alloc", alloc_locked(pool, len, alignment, block));
+}
+
+int dowel_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **block)
+{
+    if (dw_likely(alloc_stashed(pool, len, alignment, block)))
+        return 0;
+    return alloc_slowly(pool, len, alignment, block);
 }
 
 static int free_locked(struct dowel_pool *pool, void *block)
