@@ -84,8 +84,11 @@ static uint64_t calibrate(const struct row *row, const struct contender *contend
 {
     uint64_t n = 1;
 
-    while (time_once(row, contender, n, 0) < ROUND_NS / 2)
-        n *= 2;
+    /* A first use or an interruption can make one try slow. */
+    for (int slow = 0; slow < 3;) {
+        slow = time_once(row, contender, n, 0) < ROUND_NS / 2 ? 0 : slow + 1;
+        n *= slow ? 1 : 2;
+    }
     return n;
 }
 
