@@ -8,7 +8,7 @@ struct destination {
     uint64_t stride;
 };
 
-#define FULL_ROOM (sizeof(struct dw_parcel) + sizeof(struct dw_run) + DW_PARCEL_DATA)
+#define FULL_ROOM (sizeof(struct dw_parcel) + sizeof(struct dw_run) + DW_BODY_BULK)
 #define RUN_ROOM (sizeof(struct dw_run) + sizeof(struct destination))
 
 _Static_assert(FULL_ROOM <= DW_BODY_MAX, "a parcel must fit in a message");
@@ -106,7 +106,7 @@ static bool extend_run(const struct dw_open_parcel *parcel, bool gathers, uint64
     struct destination *const destination = (void *)(parcel->errand->op->body + parcel->limit);
 
     if (!run || run->len != len ||
-        len > (gathers ? DW_PARCEL_DATA - parcel->wanted : parcel->limit - parcel->used) ||
+        len > (gathers ? DW_BODY_BULK - parcel->wanted : parcel->limit - parcel->used) ||
         !continues(run->offset, &run->stride, run->count, offset))
         return false;
     if (gathers &&
@@ -127,7 +127,7 @@ static uint64_t start_run(struct dw_open_parcel *parcel, bool gathers, uint64_t 
     if (at + needed > parcel->limit)
         return 0;
 
-    const uint64_t room = gathers ? DW_PARCEL_DATA - parcel->wanted : parcel->limit - at - needed;
+    const uint64_t room = gathers ? DW_BODY_BULK - parcel->wanted : parcel->limit - at - needed;
     const uint64_t n = len <= room ? len : dw_round_down(room, DW_ELEMENT_MAX);
 
     if (!n)
@@ -223,7 +223,7 @@ int dw_parcel_check(const struct dowel_gmem *gmem, const struct dw_call *call,
         const uint64_t bytes = (uint64_t)run.len * run.count;
 
         if (!run_fits(part, &run, size, adds ? dw_type_align(head.type) : 1) ||
-            bytes > DW_PARCEL_DATA - delivery->bytes)
+            bytes > DW_BODY_BULK - delivery->bytes)
             return dw_malformed(call);
         delivery->bytes += bytes;
         at += sizeof(run) + (delivery->with_data ? dw_round_up(bytes, 8) : 0);

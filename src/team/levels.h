@@ -6,7 +6,7 @@
 #include "team/collective.h"
 
 /* What one pass through the levels carries. */
-#define DW_PASS (256 * DW_KIB)
+#define DW_PASS (4 * DW_BODY_BULK)
 
 /* Children of a node in the tree of non-blocking barriers. */
 enum { DW_ARRIVAL_FANOUT = 8 };

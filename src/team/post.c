@@ -4,7 +4,7 @@
 
 #include "team/levels.h"
 
-#define LETTER_MAX (64 * DW_KIB)
+#define LETTER_MAX DW_BODY_BULK
 #define LEAST_CHARGE ((uint64_t)256)
 #define CREDIT (4 * DW_PASS)
 /* A wait this long makes it worth asking whether the other rank is in the same call. */

@@ -129,6 +129,20 @@ JOB_TEST(views_and_the_program_share_the_teams_pool, 1)
     fake_close(&fake);
 }
 
+JOB_TEST(a_view_takes_the_copy_that_the_last_one_warmed, 1)
+{
+    struct dowel_gmem *const gmem = create(64 * KIB);
+    void *copies[2];
+
+    for (size_t i = 0; i < COUNT(copies); i++) {
+        struct dowel_view *const view = obtain(gmem, 0, 64 * KIB, DOWEL_READONLY);
+
+        copies[i] = dowel_view_data(view);
+        OK(dowel_release(view));
+    }
+    EXPECT(copies[0] == copies[1]);
+}
+
 FATAL_TEST(a_rank_that_leaves_a_broken_job_leaves_its_parts_whole, 3)
 {
     struct dowel_team *const pair = split(world, rank < 2 ? 0 : -1, 0);
@@ -168,6 +182,7 @@ int main(void)
         cmocka_unit_test(teams_come_and_go_on_two_threads_at_once),
         cmocka_unit_test(a_death_spares_the_teams_that_the_rank_is_not_in),
         cmocka_unit_test(views_and_the_program_share_the_teams_pool),
+        cmocka_unit_test(a_view_takes_the_copy_that_the_last_one_warmed),
         cmocka_unit_test(a_rank_that_leaves_a_broken_job_leaves_its_parts_whole),
         cmocka_unit_test(finalize_counts_as_a_call_on_every_team),
     };

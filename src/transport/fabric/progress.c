@@ -13,6 +13,10 @@
 /* In spins of dw_spin(). Together they outlast a transfer of a few MiB, which shows no progress. */
 enum { SPINS = 5, CROWDED_SPINS = 1 };
 
+/* Nor does RMA show any at its target, so the helper spins for longer while traffic keeps coming.
+ */
+enum { MOST_SPINS = 40 };
+
 enum { SETTLE_TRIES = 4 };
 
 /* Where the provider cannot wake the helper, it looks this often at first, and at last. */
@@ -20,10 +24,14 @@ enum { SETTLE_TRIES = 4 };
 #define LONGEST_LOOK (2 * DW_MS)
 /* Traffic that comes this close together is likely to go on. */
 #define STREAK (2 * DW_MS)
+#define UNBROKEN (200 * DW_US)
 
-/* A burst is this many calls, each this soon after the last. */
-enum { BURST_CALLS = 16 };
+/* A burst is this many calls, each this soon after the last. A program that has made one is likely
+ * to make more, so fewer calls then count as one, until HABIT runs of calls have stopped short. */
+enum { BURST_CALLS = 16, HABITUAL_CALLS = 2, HABIT = 4 };
 #define BURST_GAP (5 * DW_US)
+/* Where the helper has run in between, perhaps on the caller's core. */
+#define HELPED_GAP (40 * DW_US)
 #define BURST_LOOK (300 * DW_US)
 
 struct sleeper {
@@ -148,16 +156,38 @@ static void lock(struct dw_net *net)
     net->contenders--;
 }
 
+static void count_call(struct dw_net *net, uint64_t gap)
+{
+    if (gap < (net->helped ? HELPED_GAP : BURST_GAP)) {
+        net->burst += net->burst < 2 * BURST_CALLS;
+        if (net->burst == BURST_CALLS)
+            net->habit = HABIT;
+    } else if (net->burst == 2 * BURST_CALLS && gap < BURST_LOOK / 2) {
+        /* A long burst survives one short pause, such as an interrupt. */
+        net->burst = BURST_CALLS;
+    } else {
+        if (net->habit && net->burst && net->burst < BURST_CALLS)
+            net->habit--;
+        net->burst = 0;
+    }
+    net->helped = false;
+}
+
+static bool in_burst(const struct dw_net *net)
+{
+    return net->burst >= (net->habit ? HABITUAL_CALLS : BURST_CALLS);
+}
+
 void dw_net_enter(struct dw_net *net)
 {
     lock(net);
     start_driving(net);
-    net->burst = dw_now() - net->last_left < BURST_GAP ? net->burst + 1 : 0;
+    count_call(net, dw_now() - net->last_left);
 }
 
 void dw_net_leave(struct dw_net *net)
 {
-    if (net->burst < BURST_CALLS) {
+    if (!in_burst(net)) {
         stop_driving(net);
     } else {
         /* Calls that find nothing to wait for must serve the other ranks all the same. */
@@ -217,7 +247,9 @@ static bool pause_outside(struct dw_net *net, struct patience *patience)
     while (spinning && net->contenders);
     lock(net);
     if (!spinning)
-        patience->spin = (struct dw_spin){.crowded = true};
+        patience->spin = (struct dw_spin){0};
+    /* With a core for each rank, yield only now and then: it delays the next look. */
+    patience->spin.crowded = net->crowded;
     return spinning || --patience->spins_left > 0;
 }
 
@@ -295,10 +327,12 @@ static bool has_core(const struct dw_net *net)
     return net->lent_cores > 0 && !net->drivers && !net->stopping;
 }
 
-static void serve_streak(struct dw_net *net, uint64_t deadline)
+static void serve_streak(struct dw_net *net, uint64_t deadline, int spins)
 {
     struct patience patience = full_patience(net);
 
+    if (!net->crowded)
+        patience.spins_left = spins;
     arm(net, false);
     while (has_core(net) && pause_outside(net, &patience)) {
         if (!dw_net_progress(net))
@@ -355,6 +389,7 @@ void *dw_net_help(void *ctx)
     uint64_t next_tick = dw_now() + DW_NAP;
     uint64_t last_traffic = 0;
     uint64_t look = SHORTEST_LOOK;
+    int spins = SPINS;
     bool traffic = false;
 
     ask_to_go_first();
@@ -370,16 +405,21 @@ void *dw_net_help(void *ctx)
 
         const bool active = dw_net_progress(net);
 
-        if (traffic && now - last_traffic < STREAK && has_core(net))
-            serve_streak(net, next_tick);
+        if (now - last_traffic >= UNBROKEN)
+            spins = SPINS;
+        if (traffic && now - last_traffic < STREAK && has_core(net)) {
+            serve_streak(net, next_tick, spins);
+            spins = spins < MOST_SPINS ? 2 * spins : spins;
+        }
         if (traffic)
             last_traffic = dw_now();
 
         const bool calm = net->drivers || settle(net);
 
-        net->watching = net->burst >= BURST_CALLS &&
-                        (net->drivers || dw_now() - net->last_left < BURST_LOOK / 2);
+        net->watching =
+            in_burst(net) && (net->drivers || dw_now() - net->last_left < BURST_LOOK / 2);
         arm(net, !net->drivers && !net->watching);
+        net->helped = true;
         net->hurried = needs_looks(net);
         look = active || !net->hurried ? SHORTEST_LOOK : dw_min(2 * look, LONGEST_LOOK);
         traffic = doze(net, !calm ? 0 : net->hurried ? look : next_tick - now + DW_MS);

@@ -127,6 +127,8 @@ struct dw_net {
     _Atomic uint32_t calls;
     _Atomic bool watching; /* It takes over soon after a burst of calls ends. */
     uint32_t burst;
+    uint32_t habit;
+    bool helped;       /* The helper has run since the last call. */
     uint32_t unpolled; /* Calls since the last progress. */
     uint64_t last_left;
     struct dw_link sleepers;

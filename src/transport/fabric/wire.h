@@ -13,6 +13,10 @@ enum { DW_WIRE_VERSION = 1 };
 /* 64 KiB of data, and room to say where it goes. */
 #define DW_BODY_MAX (64 * DW_KIB + 128)
 
+/* For cutting up long data. With its headers it fits in one 64 KiB packet of TCP's offload, where a
+ * few bytes more would cost a second. */
+#define DW_BODY_BULK (63 * DW_KIB)
+
 enum dw_message_kind {
     DW_REQUEST, /* Gets one reply. */
     DW_REPLY,
