@@ -8,7 +8,7 @@ struct destination {
     uint64_t stride;
 };
 
-#define FULL_ROOM (sizeof(struct dw_parcel) + sizeof(struct dw_run) + DW_BODY_BULK)
+#define FULL_ROOM (sizeof(struct dw_parcel) + sizeof(struct dw_run) + DW_PARCEL_DATA)
 #define RUN_ROOM (sizeof(struct dw_run) + sizeof(struct destination))
 
 _Static_assert(FULL_ROOM <= DW_BODY_MAX, "a parcel must fit in a message");
@@ -18,6 +18,7 @@ void dw_packer_begin(struct dw_packer *packer, struct dw_batch *batch, enum dw_g
 {
     const uint64_t offset = shape->base + shape->offset;
     const uint64_t runs = shape->scattered ? shape->nspans : shape->bytes / dw_max(shape->len, 1);
+    const size_t spared = shape->bytes > DW_PARCEL_DATA ? DW_PARCEL_DATA - DW_BODY_BULK : 0;
     const uint64_t data = verb == DW_GATHER ? 0 : dw_min(shape->bytes, FULL_ROOM);
 
     *packer = (struct dw_packer){
@@ -25,9 +26,11 @@ void dw_packer_begin(struct dw_packer *packer, struct dw_batch *batch, enum dw_g
         .verb = verb,
         .hull =
             shape->scattered ? DW_EVERYWHERE : (struct dw_range){offset, offset + shape->extent},
-        .room = dw_min(FULL_ROOM, dw_round_up(sizeof(struct dw_parcel) + data + DW_ELEMENT_MAX +
-                                                  dw_min(runs, FULL_ROOM) * RUN_ROOM,
-                                              8)),
+        .most = DW_PARCEL_DATA - spared,
+        .room = dw_min(FULL_ROOM - spared,
+                       dw_round_up(sizeof(struct dw_parcel) + data + DW_ELEMENT_MAX +
+                                       dw_min(runs, FULL_ROOM) * RUN_ROOM,
+                                   8)),
     };
 }
 
@@ -72,17 +75,18 @@ static int send_parcel(struct dw_packer *packer, struct dw_open_parcel *parcel)
     errand->len = dw_round_up(parcel->used, 8);
     memset(errand->op->body + parcel->used, 0, errand->len - parcel->used);
     errand->buf = errand->op->body + packer->room;
-    errand->wanted = parcel->wanted;
+    errand->wanted = packer->most - parcel->unasked;
     errand->receipt = gathers ? receive_gather : dw_receive_bounce;
     dw_errand_request(batch->gmem, batch, errand, packer->verb, errand->len,
-                      gathers ? parcel->wanted : sizeof(struct dw_bounce));
+                      gathers ? errand->wanted : sizeof(struct dw_bounce));
     return 0;
 }
 
 static int open_parcel(const struct dw_packer *packer, struct dw_open_parcel *parcel,
                        const struct dw_part *part)
 {
-    *parcel = (struct dw_open_parcel){.used = sizeof(packer->head), .limit = packer->room};
+    *parcel = (struct dw_open_parcel){
+        .used = sizeof(packer->head), .limit = packer->room, .unasked = packer->most};
 
     const int err = dw_errand_create(packer->batch->gmem, part, packer->room, &parcel->errand);
 
@@ -106,7 +110,7 @@ static bool extend_run(const struct dw_open_parcel *parcel, bool gathers, uint64
     struct destination *const destination = (void *)(parcel->errand->op->body + parcel->limit);
 
     if (!run || run->len != len ||
-        len > (gathers ? DW_BODY_BULK - parcel->wanted : parcel->limit - parcel->used) ||
+        len > (gathers ? parcel->unasked : parcel->limit - parcel->used) ||
         !continues(run->offset, &run->stride, run->count, offset))
         return false;
     if (gathers &&
@@ -127,7 +131,7 @@ static uint64_t start_run(struct dw_open_parcel *parcel, bool gathers, uint64_t 
     if (at + needed > parcel->limit)
         return 0;
 
-    const uint64_t room = gathers ? DW_BODY_BULK - parcel->wanted : parcel->limit - at - needed;
+    const uint64_t room = gathers ? parcel->unasked : parcel->limit - at - needed;
     const uint64_t n = len <= room ? len : dw_round_down(room, DW_ELEMENT_MAX);
 
     if (!n)
@@ -162,7 +166,7 @@ int dw_packer_add(struct dw_packer *packer, const struct dw_part *part, uint64_t
         if (!n) {
             err = send_parcel(packer, parcel);
         } else if (gathers) {
-            parcel->wanted += n;
+            parcel->unasked -= n;
         } else {
             err = dw_bytes_copy(gmem, parcel->errand->op->body + parcel->used, buf, n);
             parcel->used += n;
@@ -223,7 +227,7 @@ int dw_parcel_check(const struct dowel_gmem *gmem, const struct dw_call *call,
         const uint64_t bytes = (uint64_t)run.len * run.count;
 
         if (!run_fits(part, &run, size, adds ? dw_type_align(head.type) : 1) ||
-            bytes > DW_BODY_BULK - delivery->bytes)
+            bytes > DW_PARCEL_DATA - delivery->bytes)
             return dw_malformed(call);
         delivery->bytes += bytes;
         at += sizeof(run) + (delivery->with_data ? dw_round_up(bytes, 8) : 0);

@@ -8,9 +8,9 @@
 struct dw_open_parcel {
     struct dw_errand *errand; /* NULL if there is none. */
     struct dw_run *last;
-    size_t used;   /* Of the body, from its start... */
-    size_t limit;  /* ...and up to here. A gather keeps its destinations beyond. */
-    size_t wanted; /* A gather's bytes. */
+    size_t used;    /* Of the body, from its start... */
+    size_t limit;   /* ...and up to here. A gather keeps its destinations beyond. */
+    size_t unasked; /* How many more bytes a gather may ask for. */
 };
 
 enum { DW_OPEN_PARCELS = 16 };
@@ -20,6 +20,7 @@ struct dw_packer {
     enum dw_gmem_verb verb;
     struct dw_parcel head;
     struct dw_range hull; /* Of the whole call. */
+    size_t most;          /* Data in one parcel. */
     size_t room;
     bool ordered; /* The call has waited for the posted errands in its way. */
     struct dw_open_parcel open[DW_OPEN_PARCELS];

@@ -4,8 +4,8 @@
 
 #include "simd/simd.h"
 
-/* The longest share of a view that travels with its lock. */
-#define DW_SHARE_MAX (64 * DW_KIB)
+/* The most data in one message. */
+#define DW_PARCEL_DATA (64 * DW_KIB)
 
 enum dw_gmem_verb {
     /* A struct dw_parcel, and then runs. */

@@ -38,7 +38,7 @@ static size_t inline_len(const struct dw_claim *claim, const struct dw_part *par
 {
     const struct dw_range range = dw_claim_range(claim, part);
 
-    return data && range.hi - range.lo <= DW_SHARE_MAX ? range.hi - range.lo : 0;
+    return data && range.hi - range.lo <= DW_PARCEL_DATA ? range.hi - range.lo : 0;
 }
 
 static int write_order(const struct dw_claim *claim, const struct dw_part *part, uint32_t flags,

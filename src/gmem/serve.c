@@ -84,7 +84,7 @@ static int serve_look(const struct dw_claim *claim, uint32_t flags, struct dw_ca
     const bool with_data = flags & DW_LOCK_WITH_DATA;
     char *reply;
 
-    if (with_data && range.hi - range.lo > DW_SHARE_MAX)
+    if (with_data && range.hi - range.lo > DW_PARCEL_DATA)
         return dw_malformed(call);
     /* It would never hear of its grant. */
     if (!dw_team_alive(gmem->team, claim->origin))

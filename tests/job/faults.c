@@ -15,7 +15,7 @@ ONE_NODE_TEST(a_holder_dies, 5)
     gmem = create(16);
     if (rank == 0)
         obtain(gmem, 24, 16, DOWEL_READWRITE);
-    OK(dowel_barrier(world));
+    line_up();
     if (rank == 0) {
         usleep(50000);
         die();
@@ -51,7 +51,7 @@ ONE_NODE_TEST(a_rank_that_dies_waiting_is_passed_over, 2)
 
     struct dowel_view *const view = rank ? NULL : obtain(gmem, 0, 16, DOWEL_READWRITE);
 
-    OK(dowel_barrier(world));
+    line_up();
     if (rank == 1) {
         start_waiter(gmem, take_and_release, NULL);
         start_waiter(gmem, take_and_release, NULL);
@@ -161,7 +161,7 @@ JOB_TEST(a_forked_child_neither_acts_for_its_parent_nor_hides_its_death, 2)
 ONE_NODE_TEST(a_view_stays_good_on_a_broken_team, 2)
 {
     gmem = create(8);
-    OK(dowel_barrier(world));
+    line_up();
     if (rank == 1)
         die();
 
@@ -201,7 +201,7 @@ static void die_at_random(void)
 
     gmem = create(32);
     delay = (useconds_t)random_below(&random, 5000);
-    OK(dowel_barrier(world));
+    line_up();
     if (rank == (int)(seed % 3))
         start_thread(die_soon, &delay);
     while (!(err = work_until_error(&random)))
@@ -225,7 +225,7 @@ JOB_TEST(a_death_that_parts_the_survivors_is_reported_as_a_death, 3)
     gmem = create(32);
     if (rank == 2)
         obtain(gmem, 0, 16, DOWEL_READWRITE);
-    OK(dowel_barrier(world));
+    line_up();
     if (rank == 2)
         die();
     EXPECT_EQ(dowel_obtain(gmem, 0, 16, DOWEL_READWRITE, &view), -ECONNRESET);

@@ -15,7 +15,7 @@ JOB_TEST(an_owner_dies, 6)
     int err = 0;
 
     gmem = create(rank <= 1 ? MIB : 0);
-    OK(dowel_barrier(world));
+    line_up();
     if (rank == 0) {
         usleep(20000);
         die();
@@ -71,7 +71,8 @@ JOB_TEST(a_holder_dies_and_its_owners_live, 6)
     gmem = create(rank == 1 || rank == 2 ? 32 : 0);
     if (rank == 0)
         obtain(gmem, 24, 16, DOWEL_READWRITE);
-    OK(dowel_sync(gmem));
+    OK(dowel_flush(gmem));
+    line_up();
     if (rank == 0) {
         usleep(50000);
         die();
@@ -104,7 +105,7 @@ JOB_TEST(a_rank_that_dies_waiting_is_passed_over, 3)
 
     struct dowel_view *const view = rank ? NULL : obtain(gmem, 0, 16, DOWEL_READWRITE);
 
-    OK(dowel_barrier(world));
+    line_up();
     if (rank == 2) {
         start_waiter(gmem, take_and_release, NULL);
         start_waiter(gmem, take_and_release, NULL);
@@ -130,8 +131,7 @@ JOB_TEST(neighbours_that_die_together_are_all_noticed, 7)
                         : rank == 3 || rank == 5 ? 1
                                                  : -1,
                         0, &pair));
-    OK(dowel_barrier(world));
-    count_to(0, 7);
+    line_up();
     if (rank >= 4)
         die();
     if (pair) {
@@ -260,8 +260,7 @@ JOB_TEST(two_survivors_learn_of_every_death, 8)
     gmem = create(rank == 3 ? 8 : 0);
     if (rank == 1)
         obtain(gmem, 0, 8, DOWEL_READWRITE);
-    OK(dowel_barrier(world));
-    count_to(0, 8);
+    line_up();
     if (rank != 0 && rank != 3)
         die();
     EXPECT_EQ(dowel_obtain(gmem, 0, 8, DOWEL_READWRITE, &view), -ECONNRESET);
@@ -277,8 +276,7 @@ static void wait_behind_a_lock_that_nobody_serves(void)
     gmem = create(8);
     if (rank == 2)
         view = obtain(gmem, 0, 8, DOWEL_READWRITE);
-    OK(dowel_barrier(world));
-    count_to(0, 4);
+    line_up();
     if (rank == 3)
         die();
     EXPECT_EQ(dowel_barrier(world), -ECONNRESET);

@@ -43,13 +43,17 @@ JOB_TEST(everything_finishes_while_the_owner_computes, 2)
 JOB_TEST(calls_take_as_few_messages_as_promised, 2)
 {
     static int64_t words[1024];
+    static int64_t many[8 * KIB];
     const struct dowel_dim dim = {COUNT(words), 8, 16};
 
-    gmem = create(rank ? 16 * KIB : 0);
+    gmem = create(rank ? sizeof(many) : 0);
+    line_up();
     if (rank == 1) {
         await_flag(0);
         return;
     }
+    /* Its reply comes after any question that rank 1 asked while it waited. */
+    OK(dowel_fetch_add(gmem, 0, 0, NULL));
 
     const uint32_t before = messages_to(1);
 
@@ -63,6 +67,8 @@ JOB_TEST(calls_take_as_few_messages_as_promised, 2)
     OK(dowel_release(obtain(gmem, 0, 4 * KIB, DOWEL_READWRITE)));
     OK(dowel_flush(gmem));
     EXPECT_EQ(messages_to(1), before + 5);
+    OK(dowel_accumulate(gmem, 0, many, COUNT(many), DOWEL_INT64));
+    EXPECT_EQ(messages_to(1), before + 6);
     raise_flag(0);
 }
 

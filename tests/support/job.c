@@ -254,13 +254,18 @@ void count_to(int counter, int goal)
         doze();
 }
 
+void line_up(void)
+{
+    OK(dowel_barrier(world));
+    count_to(FLAGS - 1, nranks);
+}
+
 pid_t pid_of(int some_rank)
 {
     pid_t pid = getpid();
 
     OK(dowel_broadcast(world, &pid, sizeof(pid), some_rank));
-    OK(dowel_barrier(world));
-    count_to(FLAGS - 1, nranks);
+    line_up();
     return pid;
 }
 

@@ -96,7 +96,10 @@ void await_flag(int flag);
 /* Add one to such a counter, and wait until it reaches the goal. */
 void count_to(int counter, int goal);
 
-/* Collective, once in a job. All ranks have left Dowel when it returns. */
+/* A barrier that all ranks have left when it returns, so that a death cannot fail it. A job calls
+ * it once, or else pid_of(). */
+void line_up(void);
+
 pid_t pid_of(int some_rank);
 
 /* Returns once all of its threads have stopped. */

@@ -3,6 +3,7 @@
 
 #include "support/job.h"
 #include "support/plain.h"
+#include "team/levels.h"
 #include "team/step.h"
 
 #define BANK (DW_BANK_BUFFERS * DW_FRAGMENT)
@@ -12,7 +13,7 @@ static uint64_t seed;
 static uint64_t common; /* Every rank draws the same numbers from it. */
 static char *in, *out, *wanted, *term;
 
-/* Each method's limits, and those of the fragments and banks. */
+/* Each method's limits, and those of the fragments, letters, passes and banks. In rising order. */
 static const size_t edges[] = {0,
                                48,
                                64,
@@ -22,8 +23,10 @@ static const size_t edges[] = {0,
                                4096,
                                8192,
                                DW_FRAGMENT,
+                               DW_BODY_BULK,
                                2 * DW_FRAGMENT,
                                BANK / 2,
+                               DW_PASS,
                                BANK,
                                DW_BANKS *BANK};
 
@@ -147,7 +150,7 @@ static void results_match_on_1_to_9_ranks(void **state)
 {
     (void)state;
     for (int count = 1; count <= 9; count += thinning > 1 && count > 2 ? count - 1 : 1) {
-        longest = thinning > 1 && count > 3 ? 4096 : SIZE_MAX;
+        longest = thinning > 1 && count > 5 ? 4096 : SIZE_MAX;
         run_job(count, try_every_size);
     }
 }

@@ -120,7 +120,7 @@ static void call_with_a_dead_rank(void)
     /* The last rank is the partner of each of the others. */
     for (int i = 0; i < nranks - 1; i++)
         OK(dowel_team_split(whole, rank == i || rank == nranks - 1 ? 0 : -1, 0, &pairs[i]));
-    OK(dowel_barrier(whole));
+    line_up();
     if (rank == nranks - 1)
         die();
     world = pairs[rank];

@@ -92,7 +92,7 @@ FATAL_TEST(a_death_spares_the_teams_that_the_rank_is_not_in, 4)
 {
     struct dowel_team *const half = split(world, rank / 2, 0);
 
-    OK(dowel_barrier(world));
+    line_up();
     if (rank == 3)
         die();
     EXPECT_EQ(dowel_barrier(world), -ECONNRESET);
@@ -152,7 +152,7 @@ FATAL_TEST(a_rank_that_leaves_a_broken_job_leaves_its_parts_whole, 3)
         OK(dowel_gmem_create(pair, 16 * MIB, NULL, &gmem));
         memset(dowel_gmem_local(gmem), 0xff, 16 * MIB);
     }
-    OK(dowel_barrier(world));
+    line_up();
     if (rank == 2)
         die();
     if (rank == 1) {

@@ -329,17 +329,17 @@ static bool has_core(const struct dw_net *net)
 
 static void serve_streak(struct dw_net *net, uint64_t deadline, int spins)
 {
-    struct patience patience = full_patience(net);
+    const struct patience full =
+        net->crowded ? full_patience(net) : (struct patience){.spins_left = spins};
+    struct patience patience = full;
 
-    if (!net->crowded)
-        patience.spins_left = spins;
     arm(net, false);
     while (has_core(net) && pause_outside(net, &patience)) {
         if (!dw_net_progress(net))
             continue;
         if (dw_now() >= deadline)
             break;
-        patience = full_patience(net);
+        patience = full;
     }
 }
 
