@@ -16,7 +16,7 @@ $1 == "ratio" {
 
 $1 == "figure" {
     wanted = $3 > 0 ? "at most " $3 ($5 + 0 > $3 + 0 ? ": **missed**" : "") : ""
-    figures[++nfigures] = "| " $2 " | " $5 " " $4 " | " wanted " |"
+    figures[++nfigures] = "| " $2 " | " ($5 + 0 >= 1000 ? sprintf("%d", $5) : $5) " " $4 " | " wanted " |"
 }
 
 END {

@@ -15,6 +15,7 @@ enum {
     DW_LIVE = 1 << 16,      /* Pinned and in the index: it may be hit. */
     DW_WATCHED = 1 << 17,   /* The watcher's events end it. */
     DW_UNCHECKED = 1 << 18, /* Its domain has no `valid` callback. */
+    DW_LIFE = 1 << 19,      /* The bits from here up count the entry's lives. */
 };
 
 enum dw_stage {
@@ -31,8 +32,7 @@ struct dw_cached {
     alignas(DW_LINE) _Atomic uintptr_t lo; /* The range that may be hit. The pin can be wider. */
     _Atomic uintptr_t hi;
     struct dw_cached *_Atomic next; /* In its bucket. */
-    _Atomic uint32_t tag;
-    uint32_t id;
+    _Atomic uint64_t tag;
     struct dowel_cache *cache;
     _Atomic bool used; /* Set by hits, and cleared by the clock. Relaxed: only a hint. */
     uint8_t stage;
@@ -63,13 +63,20 @@ DW_INLINE struct dw_want dw_want(uintptr_t lo, uintptr_t hi, uint32_t flags, uin
     return (struct dw_want){lo, hi, tag | DW_REMOTE_RIGHTS, tag};
 }
 
-DW_INLINE bool dw_cached_suits(const struct dw_cached *entry, const struct dw_want *want)
+/* The entry's tag if it suits, and otherwise 0. It suits for as long as it has that tag: before its
+ * range changes, the tag does, and then comes a membarrier. */
+DW_INLINE uint64_t dw_cached_suits(const struct dw_cached *entry, const struct dw_want *want)
 {
     /* Acquire: pairs with the store that made it live, after its range and handle were set. */
-    return dw_likely((atomic_load_explicit(&entry->tag, memory_order_acquire) & want->mask) ==
-                     want->tag) &&
-           dw_likely(atomic_load_explicit(&entry->lo, memory_order_relaxed) <= want->lo) &&
-           dw_likely(atomic_load_explicit(&entry->hi, memory_order_relaxed) >= want->hi);
+    const uint64_t tag = atomic_load_explicit(&entry->tag, memory_order_acquire);
+
+    if (dw_unlikely(((uint32_t)tag & want->mask) != want->tag) ||
+        dw_unlikely(atomic_load_explicit(&entry->lo, memory_order_relaxed) > want->lo) ||
+        dw_unlikely(atomic_load_explicit(&entry->hi, memory_order_relaxed) < want->hi))
+        return 0;
+    if (!tag)
+        __builtin_unreachable();
+    return tag;
 }
 
 #endif

@@ -9,8 +9,8 @@ int64_t dw_holds_on(const struct dw_per_thread *lanes, const struct dw_cached *e
         const uint64_t slot =
             atomic_load_explicit(dw_slot_of((struct dw_lane *)state, entry), memory_order_acquire);
 
-        if (slot >> 32 == entry->id)
-            holds += (uint32_t)slot;
+        if (dw_slot_entry(slot) == entry)
+            holds += dw_slot_holds(slot);
     }
     return holds;
 }

@@ -12,15 +12,24 @@
 
 enum { DW_LANE_SLOTS = 128 };
 
-/* A slot has an entry's id in its high half, and a count up to this in its low half. */
-#define DW_SLOT_MOST ((uint64_t)1 << 31)
+/* A slot is 0; or an entry's address, plus this for each hold after the first. Entries are mapped
+ * without a hint, and Linux then keeps addresses within 48 bits. */
+#define DW_SLOT_HOLD ((uint64_t)1 << 48)
+
+/* A hit that a thread has made twice in a row, and so is likely to make again. */
+struct dw_memo {
+    const void *addr;
+    size_t len;
+    uint64_t flags; /* Plus one, so that 0 matches no call. */
+    struct dw_cached *entry;
+    uint64_t tag; /* With which it suited. */
+};
 
 struct dw_lane {
     struct dw_thread_state state;
     _Atomic uint64_t hits; /* Relaxed: only a counter, with one writer. */
-    /* Its latest look-up, which is often the next too. The entry may be NULL, or no longer suit. */
-    uintptr_t last_lo;
-    struct dw_cached *last;
+    const void *previous;  /* The address of its latest hit through the index. */
+    struct dw_memo last;
     /* Release by the lane's thread, acquire by whoever adds up: a use comes before the unpin. */
     _Atomic uint64_t slots[DW_LANE_SLOTS];
 };
@@ -40,18 +49,28 @@ DW_INLINE _Atomic uint64_t *dw_slot_of(struct dw_lane *lane, const struct dw_cac
     return &lane->slots[(uintptr_t)entry / sizeof(*entry) % DW_LANE_SLOTS];
 }
 
-/* False if the slot is counting another entry. */
+DW_INLINE struct dw_cached *dw_slot_entry(uint64_t slot)
+{
+    return (struct dw_cached *)(slot % DW_SLOT_HOLD);
+}
+
+/* Of a slot that is not 0. */
+DW_INLINE int64_t dw_slot_holds(uint64_t slot)
+{
+    return (int64_t)(slot / DW_SLOT_HOLD) + 1;
+}
+
+/* False if the slot is counting another entry, or is full. */
 DW_INLINE bool dw_lane_hold(struct dw_lane *lane, const struct dw_cached *entry)
 {
     _Atomic uint64_t *const slot = dw_slot_of(lane, entry);
-    const uint64_t name = (uint64_t)entry->id << 32;
     const uint64_t old = atomic_load_explicit(slot, memory_order_relaxed);
 
     /* Release: a counter that reads this value also sees the slot's earlier drops. */
-    if (dw_likely((uint32_t)old == 0))
-        atomic_store_explicit(slot, name + 1, memory_order_release);
-    else if (old - name < DW_SLOT_MOST)
-        atomic_store_explicit(slot, old + 1, memory_order_release);
+    if (dw_likely(!old))
+        atomic_store_explicit(slot, (uintptr_t)entry, memory_order_release);
+    else if (dw_slot_entry(old) == entry && old + DW_SLOT_HOLD > old)
+        atomic_store_explicit(slot, old + DW_SLOT_HOLD, memory_order_release);
     else
         return false;
     atomic_signal_fence(memory_order_seq_cst);
@@ -62,15 +81,14 @@ DW_INLINE bool dw_lane_hold(struct dw_lane *lane, const struct dw_cached *entry)
 DW_INLINE bool dw_lane_drop(struct dw_lane *lane, const struct dw_cached *entry)
 {
     _Atomic uint64_t *const slot = dw_slot_of(lane, entry);
-    const uint64_t name = (uint64_t)entry->id << 32;
     const uint64_t old = atomic_load_explicit(slot, memory_order_relaxed);
 
     /* Release: the holder's use of the region comes before its unpin. The usual case stores a value
      * that does not depend on the load, so a loop of hits is not one long chain. */
-    if (dw_likely(old == name + 1))
+    if (dw_likely(old == (uintptr_t)entry))
         atomic_store_explicit(slot, 0, memory_order_release);
-    else if (old - name - 1 < DW_SLOT_MOST)
-        atomic_store_explicit(slot, old - 1, memory_order_release);
+    else if (dw_slot_entry(old) == entry)
+        atomic_store_explicit(slot, old - DW_SLOT_HOLD, memory_order_release);
     else
         return false;
     atomic_signal_fence(memory_order_seq_cst);

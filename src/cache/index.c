@@ -95,13 +95,15 @@ struct dw_cached *dw_index_find(const struct dw_index *index, const struct dw_wa
                                 bool locked)
 {
     const size_t steps = locked ? SIZE_MAX : DW_UNLOCKED_STEPS;
+    uint64_t tag;
 
     for (uint64_t left = dw_index_classes_for(index, want->lo, want->hi); left; left &= left - 1) {
         const unsigned size_class = (unsigned)__builtin_ctzll(left);
 
         for (uintptr_t back = 0; back < 2; back++) {
-            struct dw_cached *const entry = dw_chain_find(
-                dw_index_bucket(index, size_class, (want->lo >> size_class) - back), want, steps);
+            struct dw_cached *const entry =
+                dw_chain_find(dw_index_bucket(index, size_class, (want->lo >> size_class) - back),
+                              want, steps, &tag);
 
             if (entry)
                 return entry;

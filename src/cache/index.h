@@ -46,7 +46,7 @@ enum { DW_UNLOCKED_STEPS = 16 };
 
 DW_INLINE unsigned dw_index_class(const struct dw_index *index, uintptr_t lo, uintptr_t hi)
 {
-    const uintptr_t last = ((hi - 1) | index->granule_mask) - (lo & ~index->granule_mask);
+    const uintptr_t last = (hi - 1 - lo + (lo & index->granule_mask)) | index->granule_mask;
 
     return 64 - (unsigned)__builtin_clzll(last | 1);
 }
@@ -55,7 +55,7 @@ DW_INLINE unsigned dw_index_class(const struct dw_index *index, uintptr_t lo, ui
 DW_INLINE uint64_t dw_index_classes_for(const struct dw_index *index, uintptr_t lo, uintptr_t hi)
 {
     return atomic_load_explicit(&index->classes, memory_order_relaxed) &
-           UINT64_MAX << dw_index_class(index, lo, hi);
+           (UINT64_MAX - 1) << (dw_index_class(index, lo, hi) - 1);
 }
 
 DW_INLINE struct dw_cached *_Atomic *dw_index_bucket(const struct dw_index *index,
@@ -69,19 +69,20 @@ DW_INLINE struct dw_cached *_Atomic *dw_index_bucket(const struct dw_index *inde
 }
 
 DW_INLINE struct dw_cached *dw_chain_find(struct dw_cached *_Atomic const *link,
-                                          const struct dw_want *want, size_t steps)
+                                          const struct dw_want *want, size_t steps, uint64_t *tag)
 {
     /* Acquire: pairs with the stores that link entries, which may be in a new slab. */
     for (struct dw_cached *entry;
          steps-- && (entry = atomic_load_explicit(link, memory_order_acquire)); link = &entry->next)
-        if (dw_likely(dw_cached_suits(entry, want)))
+        if (dw_likely(*tag = dw_cached_suits(entry, want)))
             return entry;
     return NULL;
 }
 
-/* Looks only where an entry would be that is as short as it can be, and starts with the range. */
+/* Looks only where an entry would be that is as short as it can be, and starts with the range.
+ * *tag is the one with which it suited. */
 DW_INLINE struct dw_cached *dw_index_find_first(const struct dw_index *index,
-                                                const struct dw_want *want)
+                                                const struct dw_want *want, uint64_t *tag)
 {
     const uint64_t classes = dw_index_classes_for(index, want->lo, want->hi);
 
@@ -91,7 +92,7 @@ DW_INLINE struct dw_cached *dw_index_find_first(const struct dw_index *index,
     const unsigned size_class = (unsigned)__builtin_ctzll(classes);
 
     return dw_chain_find(dw_index_bucket(index, size_class, want->lo >> size_class), want,
-                         DW_UNLOCKED_STEPS);
+                         DW_UNLOCKED_STEPS, tag);
 }
 
 #endif

@@ -63,11 +63,11 @@ void dowel_cache_release(struct dowel_cache *cache, struct dowel_region *region)
 }
 
 /* Move the holds that a slot is counting to their entry, so that the slot can count another. */
-static void vacate(struct dowel_cache *cache, _Atomic uint64_t *slot)
+static void vacate(_Atomic uint64_t *slot)
 {
     const uint64_t old = *slot;
 
-    dw_cache_entry(cache, old >> 32)->holds += (uint32_t)old;
+    dw_slot_entry(old)->holds += dw_slot_holds(old);
     atomic_store_explicit(slot, 0, memory_order_release);
 }
 
@@ -83,7 +83,7 @@ static struct dw_cached *hold_with_lock(struct dowel_cache *cache, const struct 
     if (entry && !lane)
         entry->holds++;
     while (entry && lane && !dw_lane_hold(lane, entry))
-        vacate(cache, dw_slot_of(lane, entry));
+        vacate(dw_slot_of(lane, entry));
     pthread_mutex_unlock(&cache->lock);
     return entry;
 }
@@ -230,61 +230,108 @@ DW_NOINLINE static int find_slowly(struct dowel_cache *cache, const void *addr, 
     return look_up_alone(cache, addr, len, flags, region, stray, false);
 }
 
-/* The usual hit: the entry starts where the range does, and needs neither a probe nor a callback.
- */
-DW_INLINE bool hit_quickly(const struct dowel_cache *cache, uintptr_t lo, size_t len,
-                           unsigned flags, struct dowel_region **region, struct dw_cached **stray)
+typedef int slow_fn(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
+                    struct dowel_region **region, struct dw_cached *stray);
+typedef int indexed_fn(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
+                       struct dowel_region **region, struct dw_lane *lane);
+
+/* Acquire: pairs with dw_cache_refresh(), so confirm() then finds a stale entry ended. */
+DW_INLINE bool needs_probe(const struct dowel_cache *cache, uint64_t tag)
 {
-    if (dw_unlikely(!cache) || dw_unlikely(!region) ||
-        dw_unlikely(flags & ~(unsigned)DW_CALL_FLAGS) ||
-        dw_unlikely((lo | (len - 1)) >= DW_ADDRESS_END / 2))
-        return false;
+    return !(tag & DOWEL_STABLE) &&
+           atomic_load_explicit(&cache->signals->epoch, memory_order_acquire) !=
+               atomic_load_explicit(&cache->trusted_epoch, memory_order_acquire);
+}
 
-    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
+/* Relaxed: this thread has read that tag with acquire. */
+DW_INLINE bool still_has(const struct dw_cached *entry, uint64_t tag)
+{
+    return dw_likely(atomic_load_explicit(&entry->tag, memory_order_relaxed) == tag);
+}
 
-    if (dw_unlikely(!lane))
+/* The entry is held. False if it has changed since it suited with that tag. */
+DW_INLINE bool confirm(struct dw_lane *lane, struct dw_cached *entry, uint64_t tag,
+                       struct dowel_region **region)
+{
+    if (!still_has(entry, tag))
         return false;
-
-    /* Acquire: pairs with dw_cache_refresh(). */
-    const bool trusted = atomic_load_explicit(&cache->signals->epoch, memory_order_acquire) ==
-                         atomic_load_explicit(&cache->trusted_epoch, memory_order_acquire);
-    const struct dw_want want =
-        dw_want(lo, lo + len, flags, DW_UNCHECKED | (trusted ? 0 : DOWEL_STABLE));
-    struct dw_cached *entry = lane->last;
-
-    if (lane->last_lo != lo || !entry || !dw_cached_suits(entry, &want)) {
-        lane->last_lo = lo;
-        lane->last = entry = dw_index_find_first(&cache->index, &want);
-    }
-    if (dw_unlikely(!entry) || dw_unlikely(!dw_lane_hold(lane, entry)))
-        return false;
-    if (dw_unlikely(!dw_cached_suits(entry, &want))) {
-        *stray = entry;
-        return false;
-    }
     count_hit(lane, entry);
     *region = &entry->region;
     return true;
 }
 
+/* The usual hit: the entry starts with the range, and needs neither a probe nor a callback. */
+DW_INLINE int hit_by_index(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
+                           struct dowel_region **region, struct dw_lane *lane, slow_fn *slowly)
+{
+    const uintptr_t lo = (uintptr_t)addr;
+    uint64_t tag;
+
+    if (dw_unlikely(flags & ~(unsigned)DW_CALL_FLAGS) ||
+        dw_unlikely((lo | (len - 1)) >= DW_ADDRESS_END / 2))
+        return slowly(cache, addr, len, flags, region, NULL);
+
+    const struct dw_want want = dw_want(lo, lo + len, flags, DW_UNCHECKED);
+    struct dw_cached *const entry = dw_index_find_first(&cache->index, &want, &tag);
+
+    if (dw_unlikely(!entry) || dw_unlikely(needs_probe(cache, tag)) ||
+        dw_unlikely(!dw_lane_hold(lane, entry)))
+        return slowly(cache, addr, len, flags, region, NULL);
+    if (dw_unlikely(lane->previous == addr))
+        lane->last = (struct dw_memo){addr, len, flags + 1, entry, tag};
+    lane->previous = addr;
+    return confirm(lane, entry, tag, region) ? 0 : slowly(cache, addr, len, flags, region, entry);
+}
+
+DW_NOINLINE static int acquire_by_index(struct dowel_cache *cache, const void *addr, size_t len,
+                                        unsigned flags, struct dowel_region **region,
+                                        struct dw_lane *lane)
+{
+    return hit_by_index(cache, addr, len, flags, region, lane, acquire_slowly);
+}
+
+DW_NOINLINE static int find_by_index(struct dowel_cache *cache, const void *addr, size_t len,
+                                     unsigned flags, struct dowel_region **region,
+                                     struct dw_lane *lane)
+{
+    return hit_by_index(cache, addr, len, flags, region, lane, find_slowly);
+}
+
+/* A call that repeats the one in the thread's memo has been checked already. */
+DW_INLINE int hit_again(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
+                        struct dowel_region **region, indexed_fn *by_index, slow_fn *slowly)
+{
+    if (dw_unlikely(!cache) || dw_unlikely(!region))
+        return slowly(cache, addr, len, flags, region, NULL);
+
+    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
+
+    if (dw_unlikely(!lane))
+        return slowly(cache, addr, len, flags, region, NULL);
+    if (lane->last.addr != addr || dw_unlikely(lane->last.len != len) ||
+        dw_unlikely(lane->last.flags != (uint64_t)flags + 1) ||
+        !still_has(lane->last.entry, lane->last.tag))
+        return by_index(cache, addr, len, flags, region, lane);
+
+    struct dw_cached *const entry = lane->last.entry;
+
+    if (dw_unlikely(needs_probe(cache, lane->last.tag)) || dw_unlikely(!dw_lane_hold(lane, entry)))
+        return slowly(cache, addr, len, flags, region, NULL);
+    if (dw_likely(confirm(lane, entry, lane->last.tag, region)))
+        return 0;
+    return slowly(cache, addr, len, flags, region, entry);
+}
+
 int dowel_cache_acquire(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
                         struct dowel_region **region)
 {
-    struct dw_cached *stray = NULL;
-
-    if (dw_likely(hit_quickly(cache, (uintptr_t)addr, len, flags, region, &stray)))
-        return 0;
-    return acquire_slowly(cache, addr, len, flags, region, stray);
+    return hit_again(cache, addr, len, flags, region, acquire_by_index, acquire_slowly);
 }
 
 int dowel_cache_find(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
                      struct dowel_region **region)
 {
-    struct dw_cached *stray = NULL;
-
-    if (dw_likely(hit_quickly(cache, (uintptr_t)addr, len, flags, region, &stray)))
-        return 0;
-    return find_slowly(cache, addr, len, flags, region, stray);
+    return hit_again(cache, addr, len, flags, region, find_by_index, find_slowly);
 }
 
 static int acquire_all(struct dowel_cache *cache, const struct iovec *buffers, size_t count,

@@ -128,7 +128,6 @@ static bool add_slab(struct dowel_cache *cache)
     if (!slab)
         return false;
     for (size_t i = 0; i < DW_SLAB_ENTRIES; i++) {
-        slab[i].id = (uint32_t)(cache->nslabs * DW_SLAB_ENTRIES + i);
         slab[i].cache = cache;
         dw_list_append(&cache->unused, &slab[i].link);
     }
@@ -158,7 +157,8 @@ static struct dw_cached *enter(struct dowel_cache *cache, const struct plan *pla
     dw_list_remove(&entry->link);
     atomic_store_explicit(&entry->lo, plan->lo, memory_order_relaxed);
     atomic_store_explicit(&entry->hi, plan->hi, memory_order_relaxed);
-    atomic_store_explicit(&entry->tag, plan->tag, memory_order_relaxed);
+    atomic_store_explicit(&entry->tag, (entry->tag / DW_LIFE + 1) * DW_LIFE | plan->tag,
+                          memory_order_relaxed);
     atomic_store_explicit(&entry->used, false, memory_order_relaxed);
     entry->region = plan->region;
     /* Not set to 1: it may be balancing a count left in some lane. */
@@ -248,7 +248,7 @@ static int conclude(struct dowel_cache *cache, const struct plan *plan, struct d
     }
     /* Pairs with dw_cached_suits(). */
     if (entry->stage == DW_INDEXED)
-        atomic_store_explicit(&entry->tag, plan->tag | DW_LIVE, memory_order_release);
+        atomic_store_explicit(&entry->tag, entry->tag | DW_LIVE, memory_order_release);
     if (plan->uncached)
         ++*plan->uncached;
     return 0;

@@ -44,7 +44,7 @@ static void end_entry(struct dw_cached *entry, void *ctx)
 
     if ((entry->tag & batch->only) != batch->only)
         return;
-    atomic_store_explicit(&entry->tag, entry->tag & ~(uint32_t)DW_LIVE, memory_order_relaxed);
+    atomic_store_explicit(&entry->tag, entry->tag & ~(uint64_t)DW_LIVE, memory_order_relaxed);
     dw_cache_declare(batch->cache, entry, -1);
     dw_index_remove(&batch->cache->index, entry);
     dw_list_append(&batch->ended, &entry->link);

@@ -138,6 +138,43 @@ PROCESS_TEST(a_watcher_that_is_late_costs_no_hit, 1)
     EXPECT_EQ(stats_of(cache).uncached_busy, 0);
 }
 
+static void repeat_a_hit(const char *page, unsigned flags)
+{
+    for (int i = 0; i < 5; i++)
+        touch(cache, page, PAGE, flags);
+}
+
+PROCESS_TEST(a_repeated_hit_ends_with_its_pages_though_its_entry_lives_again, 1)
+{
+    set_up(0);
+    repeat_a_hit(pages, DOWEL_STABLE);
+    EXPECT(!is_cached(cache, pages, 2 * PAGE, DOWEL_STABLE));
+    EXPECT(!is_cached(cache, pages, PAGE, DOWEL_STABLE | DOWEL_REMOTE_READ));
+    OK(dowel_cache_invalidate(cache, pages, PAGE));
+    touch(cache, pages + 8 * PAGE, PAGE, DOWEL_STABLE);
+    EXPECT(!is_cached(cache, pages, PAGE, DOWEL_STABLE));
+
+    repeat_a_hit(pages, 0);
+    map_pages(pages, PAGE);
+    EXPECT(!is_cached(cache, pages, PAGE, 0));
+}
+
+PROCESS_TEST(a_thread_may_hold_a_region_more_often_than_its_lane_can_count, 1)
+{
+    enum { HOLDS = 140000 };
+    struct dowel_region *region = NULL;
+
+    set_up(0);
+    for (int i = 0; i < HOLDS; i++)
+        region = acquire(cache, pages, PAGE, DOWEL_STABLE);
+    OK(dowel_cache_invalidate(cache, pages, PAGE));
+    for (int i = 0; i < HOLDS; i++) {
+        EXPECT_EQ(fake.unpins, 0);
+        dowel_cache_release(cache, region);
+    }
+    EXPECT(fake.pins == 1 && fake.unpins == 1);
+}
+
 static void expect_only_stable(const char *reason)
 {
     const char *why;
@@ -321,6 +358,8 @@ int main(void)
         cmocka_unit_test(stable_and_hooked_hits_make_no_system_call),
         cmocka_unit_test(a_probe_that_stays_busy_pins_without_caching),
         cmocka_unit_test(a_watcher_that_is_late_costs_no_hit),
+        cmocka_unit_test(a_repeated_hit_ends_with_its_pages_though_its_entry_lives_again),
+        cmocka_unit_test(a_thread_may_hold_a_region_more_often_than_its_lane_can_count),
         cmocka_unit_test(a_failed_self_test_keeps_only_stable_regions),
         cmocka_unit_test(a_denied_userfaultfd_keeps_only_stable_regions),
         cmocka_unit_test(a_confined_domain_is_unpinned_in_the_next_call),
