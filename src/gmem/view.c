@@ -266,12 +266,55 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
     return 0;
 }
 
-int dowel_obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsigned mode,
-                 struct dowel_view **view)
+DW_NOINLINE static int obtain_anyhow(struct dowel_gmem *gmem, uint64_t offset, size_t len,
+                                     unsigned mode, struct dowel_view **view)
 {
     const int err = obtain(gmem, offset, len, mode, view);
 
-    return err == -EAGAIN ? err : dw_report(__func__, err);
+    return err == -EAGAIN ? err : dw_report("dowel_obtain", err);
+}
+
+/* A tiny read-write view inside one chunk, with nobody in its way. False changes nothing. */
+DW_INLINE bool obtain_quickly(struct dowel_gmem *gmem, uint64_t offset, size_t len,
+                              struct dowel_view **out)
+{
+    const struct dw_part *const part = dw_part_holding(gmem, offset, len);
+    struct dw_tally *const tally = dw_likely(part) ? dw_tally_of(gmem) : NULL;
+    struct dw_thread *const self = dw_self;
+
+    if (dw_unlikely(!tally || !self->nspares || (offset - part->start) % DW_CHUNK + len > DW_CHUNK))
+        return false;
+
+    const struct dw_claim claim = {
+        gmem, part, part, offset, offset + len, self->serial, gmem->team->rank, true, false, false};
+    const struct dw_latch *const stripe = dw_part_stripe(part, (offset - part->start) / DW_CHUNK);
+    struct dowel_view *const view = self->spares[self->nspares - 1];
+
+    if (dw_unlikely(!dw_range_acquire_alone(&claim)))
+        return false;
+    view->claim = claim;
+    if (dw_unlikely(dw_latch_held(stripe))) {
+        dw_range_release(&view->claim);
+        return false;
+    }
+    self->nspares--;
+    view->gmem = gmem;
+    view->data = view->tiny;
+    view->locked = view->writes_back = true;
+    view->pooled = view->remote = false;
+    dw_count(tally, DW_OBTAINS);
+    *out = view;
+    dw_copy(gmem->kernels, view->tiny, dw_part_address(part, offset), len);
+    return true;
+}
+
+int dowel_obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsigned mode,
+                 struct dowel_view **view)
+{
+    if (mode == DOWEL_READWRITE && len - 1 < sizeof((*view)->tiny) && dw_likely(view) &&
+        dw_likely(obtain_quickly(gmem, offset, len, view)))
+        return 0;
+    return obtain_anyhow(gmem, offset, len, mode, view);
 }
 
 DW_INLINE int check_open(const struct dowel_view *view)
