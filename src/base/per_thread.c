@@ -22,6 +22,8 @@ static struct {
 } indices[INDICES];
 static pthread_key_t exit_key;
 static bool have_key;
+/* Sequentially consistent, as is the counter: the claimant's next look at it sees the change. */
+static _Atomic uint64_t *_Atomic claims;
 
 static void give_back(void *flag)
 {
@@ -48,8 +50,15 @@ void dw_thread_index_claim(void)
             indices[index].taken = false;
             break;
         }
+        if (claims)
+            ++*claims;
         dw_thread_index = index;
     }
+}
+
+void dw_thread_claims_count(_Atomic uint64_t *counter)
+{
+    claims = counter;
 }
 
 int dw_per_thread_init(struct dw_per_thread *states)

@@ -3,6 +3,7 @@
 #ifndef DW_BASE_PER_THREAD_H
 #define DW_BASE_PER_THREAD_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "base/compiler.h"
@@ -31,6 +32,9 @@ void dw_per_thread_destroy(struct dw_per_thread *states);
 
 /* Give the calling thread an index, if one is left. May allocate. */
 void dw_thread_index_claim(void);
+
+/* From now on, advance this counter whenever a thread gets its index. */
+void dw_thread_claims_count(_Atomic uint64_t *counter);
 
 /* Give it a zeroed state, if it has an index and no state, and can have one. Needs the lock. */
 void dw_per_thread_join(struct dw_per_thread *states, size_t size);

@@ -89,6 +89,10 @@ static void start_watching(struct dowel_cache *cache)
     else if (bypassed)
         lower_mode(cache, DOWEL_CACHE_PROBING, "libdowel-hooks is not the first to define ",
                    bypassed);
+    else if (!cache->lanes.usable)
+        lower_mode(cache, DOWEL_CACHE_PROBING, "membarrier or MADV_WIPEONFORK is unavailable", "");
+    else /* A new thread's stack is memory that the hooks did not see handed out. */
+        dw_thread_claims_count(&cache->signals->epoch);
     if (!err) {
         cache->hooks = cache->mode == DOWEL_CACHE_HOOKED ? hooks : NULL;
         cache->events_seen = dw_watch_count();

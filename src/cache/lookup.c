@@ -175,8 +175,8 @@ static int look_up(struct dowel_cache *cache, const void *addr, size_t len, unsi
 
     if (err)
         return err;
-    /* A new thread's stack is memory that the hooks did not see handed out. */
-    if (cache->hooks && !dw_per_thread_own(&cache->lanes) && cache->lanes.usable)
+    /* The hooks did not see this thread's stack handed out, and it may never get an index. */
+    if (cache->hooks && !dw_thread_index)
         cache->signals->epoch++;
 
     struct dw_cached *entry = search(cache, &want, trust);

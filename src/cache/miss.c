@@ -125,7 +125,7 @@ static bool add_slab(struct dowel_cache *cache)
 
     struct dw_cached *const slab = dw_store_take(&cache->store, DW_SLAB_ENTRIES * sizeof(*slab));
 
-    if (!slab)
+    if (!slab || (uintptr_t)(slab + DW_SLAB_ENTRIES) > DW_SLOT_HOLD)
         return false;
     for (size_t i = 0; i < DW_SLAB_ENTRIES; i++) {
         slab[i].cache = cache;

@@ -7,6 +7,7 @@
 #include <sys/utsname.h>
 #include <sys/wait.h>
 
+#include "base/per_thread.h"
 #include "support/fake_domain.h"
 #include "support/job.h"
 
@@ -173,6 +174,43 @@ PROCESS_TEST(a_thread_may_hold_a_region_more_often_than_its_lane_can_count, 1)
         dowel_cache_release(cache, region);
     }
     EXPECT(fake.pins == 1 && fake.unpins == 1);
+}
+
+static void *leave_a_lane(void *unused)
+{
+    repeat_a_hit(pages, 0);
+    return unused;
+}
+
+/* It gets its index as it would from a pool. */
+static void *inherit_a_lane(void *unused)
+{
+    await_flag(0);
+    dw_thread_index_claim();
+    touch(cache, pages, PAGE, 0);
+    EXPECT_EQ(probes, 1);
+    return unused;
+}
+
+/* The hooks do not see a stack being mapped. */
+PROCESS_TEST(a_new_threads_first_hit_probes_though_it_inherits_a_lane, 1)
+{
+    set_up(0);
+    touch(cache, pages, PAGE, 0);
+    join_thread(start_thread(leave_a_lane, NULL));
+
+    const pthread_t heir = start_thread(inherit_a_lane, NULL);
+
+    touch(cache, pages, PAGE, 0);
+    raise_flag(0);
+    join_thread(heir);
+}
+
+PROCESS_TEST(without_membarrier_every_hit_probes, 1)
+{
+    deny_system_call(SYS_membarrier, ENOSYS);
+    set_up(0);
+    EXPECT_EQ(dowel_cache_get_mode(cache, NULL), DOWEL_CACHE_PROBING);
 }
 
 static void expect_only_stable(const char *reason)
@@ -360,6 +398,8 @@ int main(void)
         cmocka_unit_test(a_watcher_that_is_late_costs_no_hit),
         cmocka_unit_test(a_repeated_hit_ends_with_its_pages_though_its_entry_lives_again),
         cmocka_unit_test(a_thread_may_hold_a_region_more_often_than_its_lane_can_count),
+        cmocka_unit_test(a_new_threads_first_hit_probes_though_it_inherits_a_lane),
+        cmocka_unit_test(without_membarrier_every_hit_probes),
         cmocka_unit_test(a_failed_self_test_keeps_only_stable_regions),
         cmocka_unit_test(a_denied_userfaultfd_keeps_only_stable_regions),
         cmocka_unit_test(a_confined_domain_is_unpinned_in_the_next_call),

@@ -6,8 +6,10 @@
  * Checks that a held region is never unpinned, and that an ended one is unpinned exactly once. A
  * hit may come by a stale pointer at any time, and its hold may be released from another thread.
  *
- * Leaves out the index, the range and the tag's count of lives, the watcher, slots that entries share, hits under the lock, and any
- * reordering beyond TSO. It ends the entry even if held, which covers eviction and invalidation. */
+ * Leaves out the index, the range and the tag's count of lives, the watcher, slots that entries
+ * share, hits under the lock, and any reordering beyond TSO.
+ *
+ * It ends the entry even if held, which covers eviction and invalidation. */
 
 #define HITTERS 2
 #define ENDER HITTERS
