@@ -14,6 +14,7 @@ add_library(dowel_objects OBJECT
     base/version.c
     base/vital.c
     base/wait.c
+    simd/handover.c
     simd/portable.c
     simd/simd.c
     domain/cost.c

@@ -39,7 +39,7 @@ macro(find_module prefix module)
     endif()
 endmacro()
 
-foreach(path base/room base/simd
+foreach(path base/handover base/room base/simd
         gmem/accumulate gmem/bad_input gmem/lifecycle gmem/limits gmem/nonblocking gmem/random
         gmem/transfer gmem/tuned gmem/views
         job/faults job/intruder job/startup pool/banks pool/pool

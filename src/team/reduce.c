@@ -90,7 +90,7 @@ DW_INLINE int reduce_flat(struct dowel_team *team, const struct dw_reduction *ho
 
     char *const payload = dw_payload(team, &step, team->seat, len);
 
-    dw_copy(team->kernels, payload, in, len);
+    dw_payload_fill(team, payload, in, len);
     dw_step_post(team, &step);
     if (wanted)
         err = hear_all(team, &step);
@@ -168,8 +168,8 @@ static int reduce_by_slices(struct dowel_team *team, const struct dw_reduction *
 
     if (err)
         return err;
-    dw_copy(team->kernels, dw_payload(team, &terms, team->seat, len), in, at);
-    dw_copy(team->kernels, dw_payload(team, &terms, team->seat, len) + end, in + end, len - end);
+    dw_payload_fill(team, dw_payload(team, &terms, team->seat, len), in, at);
+    dw_payload_fill(team, dw_payload(team, &terms, team->seat, len) + end, in + end, len - end);
     dw_step_post(team, &terms);
     err = hear_all(team, &terms);
     if (!err)

@@ -18,7 +18,7 @@ int dw_broadcast_here(struct dowel_team *team, char *buf, size_t len, int root)
         char *const payload = dw_payload(team, &step, root, n);
 
         if (team->seat == root) {
-            dw_copy(team->kernels, payload, buf + done, n);
+            dw_payload_fill(team, payload, buf + done, n);
             dw_step_post(team, &step);
         } else if (!(err = dw_step_hear(team, &step, root))) {
             dw_copy(team->kernels, buf + done, payload, n);
@@ -51,13 +51,17 @@ int dowel_broadcast(struct dowel_team *team, void *buf, size_t len, int root)
 static int gather_fragment(struct dowel_team *team, const char *in, char *out, size_t len,
                            size_t stride)
 {
+    char *const own = out + (size_t)team->rank * stride;
     struct dw_step step;
     int err = dw_step_begin(team, &step);
 
     if (err)
         return err;
-    dw_copy(team->kernels, dw_payload(team, &step, team->seat, len), in, len);
+    dw_payload_fill(team, dw_payload(team, &step, team->seat, len), in, len);
     dw_step_post(team, &step);
+    /* While the bytes are in the cache, and the post is on its way. */
+    if (own != in)
+        dw_copy(team->kernels, own, in, len);
     /* Each rank begins at a different place, so they do not all pull on one cache. */
     for (int turn = 1; !err && turn < team->nseats; turn++) {
         const int seat = (team->seat + turn) % team->nseats;
@@ -76,7 +80,7 @@ int dw_allgather(struct dowel_team *team, const void *in, void *out, size_t len,
     char *const own = (char *)out + (size_t)team->rank * stride;
     int err = 0;
 
-    if (own != in)
+    if (own != in && team->nseats == 1)
         dw_copy(team->kernels, own, in, len);
     for (size_t done = 0; !err && done < len && team->nseats > 1; done += DW_FRAGMENT)
         err = gather_fragment(team, (const char *)in + done, (char *)out + done,

@@ -220,6 +220,12 @@ DW_INLINE char *dw_payload(const struct dowel_team *team, const struct dw_step *
     return len <= sizeof(post->small) ? post->small : post->large;
 }
 
+/* Copy into this rank's payload, for the others to read. */
+DW_INLINE void dw_payload_fill(struct dowel_team *team, char *payload, const char *src, size_t len)
+{
+    dw_hand_over(&team->handover, team->kernels, payload, src, len);
+}
+
 DW_INLINE void dw_step_post(const struct dowel_team *team, const struct dw_step *step)
 {
     struct dw_post *const post = dw_post_of(team, step, team->seat);

@@ -6,7 +6,7 @@
 #include "base/list.h"
 #include "boot/boot.h"
 #include "pool/banks.h"
-#include "simd/simd.h"
+#include "simd/handover.h"
 #include "team/stats.h"
 #include "transport/fabric/net.h"
 #include "transport/shm/arenas.h"
@@ -85,6 +85,7 @@ struct dowel_team {
     int laggard;      /* The rank for which a bank is waiting... */
     uint64_t awaited; /* ...to finish this many. */
     uint64_t last_look;
+    struct dw_handover handover;
 
     uint64_t arrivals;                            /* As in the desk. */
     uint64_t recent_arrivals[DW_RECENT_ARRIVALS]; /* By their number. */
