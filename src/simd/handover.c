@@ -64,6 +64,6 @@ void dw_hand_over_lines(struct dw_handover *handover, const struct dw_kernels *k
         kernels->copy(dst, src, len);
     if (way.timed) {
         dw_fence(); /* Stores that are still queued count too. */
-        dw_copy_record_learn(record, way.streams, (dw_now() - start) * DW_MIB / len);
+        dw_copy_record_learn(record, way.streams, (dw_now() - start + 1) * DW_MIB / len);
     }
 }
