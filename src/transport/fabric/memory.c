@@ -110,8 +110,10 @@ void dw_net_let_go(struct dw_net *net, struct dw_grip *grip)
     grip->region = NULL;
 }
 
-/* Short enough that a slow link still shows progress well within the timeout. */
+/* Short enough that a slow link still shows progress well within the timeout. Over TCP, which
+ * pins nothing, pieces of 1 MiB and more run at two thirds of the speed of these. */
 size_t dw_net_longest_move(const struct dw_net *net)
 {
-    return dw_min(net->endpoint.info->ep_attr->max_msg_size, 4 * DW_MIB);
+    return dw_min(net->endpoint.info->ep_attr->max_msg_size,
+                  net->cache ? 4 * DW_MIB : 512 * DW_KIB);
 }
