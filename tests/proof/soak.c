@@ -92,6 +92,7 @@ static struct holdings take_stock(const char *when, long rounds)
            "pools, %ld resident\n",
            rank, when, rounds, now.descriptors, now.mappings, now.heap_kib, now.pools_kib,
            now.resident_kib);
+    fflush(stdout);
     return now;
 }
 
