@@ -105,7 +105,15 @@ static void *take(struct dowel_pool *pool, struct dw_stash *stash, uint32_t unit
     return pop(stash, units);
 }
 
-/* Growing comes before taking other threads' blocks, which stops every one of them. */
+/* For a request that found no room. A few stashed blocks can cut up many times their size. */
+static bool is_fragmented(const struct dowel_pool *pool, uint32_t units)
+{
+    const uint64_t vacant = pool->stats.arena_bytes - pool->space.taken_bytes;
+
+    return vacant >= units * DW_LINE && vacant >= pool->stats.arena_bytes / 4;
+}
+
+/* A full pool grows before it takes other threads' blocks, which stops every one of them. */
 static int take_or_grow(struct dowel_pool *pool, struct dw_stash *stash, uint32_t units,
                         size_t alignment, void **block)
 {
@@ -113,6 +121,11 @@ static int take_or_grow(struct dowel_pool *pool, struct dw_stash *stash, uint32_
         dw_stash_empty(pool, stash);
     if ((*block = take(pool, stash, units, alignment)))
         return 0;
+    if (is_fragmented(pool, units)) {
+        dw_stashes_empty(pool);
+        if ((*block = take(pool, stash, units, alignment)))
+            return 0;
+    }
 
     int err = dw_pool_grow(pool, units * DW_LINE);
 

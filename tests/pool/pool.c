@@ -143,6 +143,33 @@ PROCESS_TEST(the_limit_holds_and_all_freed_space_serves_a_larger_block, 1)
     tear_down();
 }
 
+enum { CRUMBS = 32 };
+
+static void *free_crumbs(void *crumbs)
+{
+    for (size_t i = 0; i < CRUMBS; i++)
+        OK(dowel_pool_free(pool, ((char **)crumbs)[i]));
+    return NULL;
+}
+
+PROCESS_TEST(scattered_blocks_that_another_thread_keeps_do_not_make_it_grow, 1)
+{
+    char *crumbs[CRUMBS];
+    char *between[CRUMBS];
+
+    set_up(2 * MIB, 0);
+    for (size_t i = 0; i < CRUMBS; i++) {
+        crumbs[i] = alloc(4 * KIB, 0);
+        between[i] = alloc(60 * KIB, 0);
+    }
+    join_thread(start_thread(free_crumbs, (void *)crumbs));
+    for (size_t i = 0; i < CRUMBS; i++)
+        OK(dowel_pool_free(pool, between[i]));
+    OK(dowel_pool_free(pool, alloc(MIB, 0)));
+    EXPECT_EQ(stats().peak_arena_bytes, 2 * MIB);
+    tear_down();
+}
+
 PROCESS_TEST(bad_frees_and_requests_are_refused_and_harm_nothing, 1)
 {
     static const size_t lens[] = {1, 5000, 2 * MIB};
@@ -310,6 +337,7 @@ int main(void)
         cmocka_unit_test(an_attach_that_fails_midway_undoes_only_its_own_pins),
         cmocka_unit_test(arenas_shrink_to_what_a_domain_allows),
         cmocka_unit_test(the_limit_holds_and_all_freed_space_serves_a_larger_block),
+        cmocka_unit_test(scattered_blocks_that_another_thread_keeps_do_not_make_it_grow),
         cmocka_unit_test(bad_frees_and_requests_are_refused_and_harm_nothing),
         cmocka_unit_test(huge_pages_are_used_or_done_without),
         cmocka_unit_test(a_forked_child_gets_no_block_and_unpins_nothing),
