@@ -105,7 +105,8 @@ JOB_TEST(holdings_stay_flat, 4)
     alarm((unsigned)seconds + 120);
     fake_open(&fake, (struct dowel_domain_ops){0});
     cache = open_cache(fake.domain, 0, 0);
-    for (; one_round(&random, began) < seconds / 5 || rounds < 100; rounds++)
+    /* By time too, or a fast machine would still be filling its pools afterwards. */
+    for (; one_round(&random, began) < 2 + seconds / 6 || rounds < 100; rounds++)
         continue;
 
     const struct holdings warm = take_stock("warm", rounds);
