@@ -187,8 +187,9 @@ static int unpin_everything(struct dowel_cache *cache)
     size_t busy = 0;
 
     pthread_mutex_lock(&cache->lock);
-    for (size_t id = 0; id < cache->nslabs * DW_SLAB_ENTRIES; id++)
-        busy += dw_holds_on(&cache->lanes, dw_cache_entry(cache, id)) > 0;
+    for (const struct dw_slab *slab = cache->slabs; slab; slab = slab->older)
+        for (size_t i = 0; i < DW_SLAB_ENTRIES; i++)
+            busy += dw_holds_on(&cache->lanes, &slab->entries[i]) > 0;
     if (!busy)
         dw_cache_forget(cache, 0, UINTPTR_MAX);
     pthread_mutex_unlock(&cache->lock);

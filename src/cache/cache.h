@@ -12,6 +12,11 @@ enum { DW_SLAB_ENTRIES = 64, DW_CALL_FLAGS = DW_RIGHTS | DOWEL_STABLE };
 /* Ranges end below this, which leaves room to round them. */
 #define DW_ADDRESS_END ((uintptr_t)1 << 62)
 
+struct dw_slab {
+    struct dw_cached entries[DW_SLAB_ENTRIES];
+    struct dw_slab *older;
+};
+
 struct dowel_cache {
     /* Read by every hit. */
     struct dw_signals *signals;
@@ -44,8 +49,7 @@ struct dowel_cache {
     struct dw_link unpinning; /* The batches that threads are unpinning (retire.c). */
     struct dw_store store;
     struct dw_link unused;
-    struct dw_cached **slabs;
-    size_t nslabs;
+    struct dw_slab *slabs;
     struct dowel_cache_stats stats; /* Its hits are those of threads with no lane. */
 
     /* The roster's. */
@@ -60,11 +64,6 @@ int dw_cache_check(const struct dowel_cache *cache);
 
 /* Also refuses an empty range, and one that wraps. */
 int dw_cache_check_range(const struct dowel_cache *cache, const void *addr, size_t len);
-
-static inline struct dw_cached *dw_cache_entry(const struct dowel_cache *cache, size_t id)
-{
-    return &cache->slabs[id / DW_SLAB_ENTRIES][id % DW_SLAB_ENTRIES];
-}
 
 static inline bool dw_cache_watches(const struct dowel_cache *cache)
 {

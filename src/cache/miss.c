@@ -111,27 +111,16 @@ static int make_plan(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi, unsi
 
 static bool add_slab(struct dowel_cache *cache)
 {
-    /* The list doubles whenever its length is a power of two. */
-    if (!(cache->nslabs & (cache->nslabs - 1))) {
-        struct dw_cached **const slabs =
-            dw_store_take(&cache->store, (2 * cache->nslabs + 1) * sizeof(struct dw_cached *));
+    struct dw_slab *const slab = dw_store_take(&cache->store, sizeof(*slab));
 
-        if (!slabs)
-            return false;
-        for (size_t i = 0; i < cache->nslabs; i++)
-            slabs[i] = cache->slabs[i];
-        cache->slabs = slabs;
-    }
-
-    struct dw_cached *const slab = dw_store_take(&cache->store, DW_SLAB_ENTRIES * sizeof(*slab));
-
-    if (!slab || (uintptr_t)(slab + DW_SLAB_ENTRIES) > DW_SLOT_HOLD)
+    if (!slab || (uintptr_t)(slab + 1) > DW_SLOT_HOLD)
         return false;
     for (size_t i = 0; i < DW_SLAB_ENTRIES; i++) {
-        slab[i].cache = cache;
-        dw_list_append(&cache->unused, &slab[i].link);
+        slab->entries[i].cache = cache;
+        dw_list_append(&cache->unused, &slab->entries[i].link);
     }
-    cache->slabs[cache->nslabs++] = slab;
+    slab->older = cache->slabs;
+    cache->slabs = slab;
     return true;
 }
 
