@@ -80,11 +80,13 @@ int dw_allgather(struct dowel_team *team, const void *in, void *out, size_t len,
     char *const own = (char *)out + (size_t)team->rank * stride;
     int err = 0;
 
-    if (own != in && team->nseats == 1)
+    if (team->nseats > 1) {
+        for (size_t done = 0; !err && done < len; done += DW_FRAGMENT)
+            err = gather_fragment(team, (const char *)in + done, (char *)out + done,
+                                  dw_min(len - done, DW_FRAGMENT), stride);
+    } else if (own != in) {
         dw_copy(team->kernels, own, in, len);
-    for (size_t done = 0; !err && done < len && team->nseats > 1; done += DW_FRAGMENT)
-        err = gather_fragment(team, (const char *)in + done, (char *)out + done,
-                              dw_min(len - done, DW_FRAGMENT), stride);
+    }
     return err || !team->levels ? err : dw_allgather_across(team, out, len, stride);
 }
 
