@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "support/job.h"
+#include "team/step.h"
 
 static struct dowel_gmem *gmem;
 
@@ -111,8 +112,11 @@ JOB_TEST(a_rank_dies_in_a_barrier, 3)
 
     if (rank == 1)
         start_thread(die_soon, &delay);
-    if (rank == 2)
+    if (rank == 2) {
         await_flag(0);
+        /* The others did arrive, so ahead of the news from another node it could rightly pass. */
+        EVENTUALLY(dw_team_broken(world));
+    }
     FAILS(dowel_barrier(world), -ECONNRESET, "rank 1 has died");
     expect_prompt();
     raise_flag(0);
