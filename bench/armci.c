@@ -1,7 +1,7 @@
 /* ARMCI's calls and GA_Sync on two ranks, and a program in the style of a Fock build on any number.
  * One object is linked with each runtime. It prints its own times, which `./dev bench` pairs up.
  *
- * Usage: mpiexec -n RANKS armci RUNTIME calls | fock LABEL
+ * Usage: mpiexec -n RANKS armci RUNTIME calls | streams | fock LABEL
  */
 #include <armci.h>
 #include <ga.h>
@@ -12,8 +12,9 @@
 #include <string.h>
 
 #include "measure.h"
+#include "scatter.h"
 
-enum { MIB = 1 << 20, RUNS = 1024, SLOTS = 16 };
+enum { MIB = 1 << 20, RUNS = 1024, SLOTS = 16, PART = SLOTS * MIB, STREAM_CALLS = 256 };
 enum { BLOCK = 30, BLOCKS = 24, ORDER = BLOCK * BLOCKS, BUILDS = 3 };
 
 static const char *runtime;
@@ -55,21 +56,20 @@ CONTENDER(allocate, ARMCI_Malloc(made, len); ARMCI_Free(made[rank]))
 
 static struct operation {
     const char *name;
-    double target;
     void (*run)(void *ctx, uint64_t n, unsigned round);
     int len;
     int collective;
 } operations[] = {
-    {"get, 8 B", 5, get, 8, 0},
-    {"fetch-add", 5, fetch_add, 8, 0},
-    {"accumulate, 8 B", 4, add, 8, 0},
-    {"strided get, 1024 × 256 B", 5, get_strided, 256, 0},
-    {"strided accumulate, 1024 × 256 B", 8, add_strided, 256, 0},
-    {"strided accumulate, 1024 × 8 B", 10, add_strided, 8, 0},
-    {"put and fence, 1 MiB", 0, put, MIB, 0},
-    {"GA_Sync", 2, sync_all, 0, 1},
-    {"armci_msg_dgop, one element", 2, sum, 0, 1},
-    {"ARMCI_Malloc plus ARMCI_Free, 64 KiB", 10, allocate, 64 << 10, 1},
+    {"get, 8 B", get, 8, 0},
+    {"fetch-add", fetch_add, 8, 0},
+    {"accumulate, 8 B", add, 8, 0},
+    {"strided get, 1024 × 256 B", get_strided, 256, 0},
+    {"strided accumulate, 1024 × 256 B", add_strided, 256, 0},
+    {"strided accumulate, 1024 × 8 B", add_strided, 8, 0},
+    {"put and fence, 1 MiB", put, MIB, 0},
+    {"GA_Sync", sync_all, 0, 1},
+    {"armci_msg_dgop, one element", sum, 0, 1},
+    {"ARMCI_Malloc plus ARMCI_Free, 64 KiB", allocate, 64 << 10, 1},
 };
 
 static double largest(double value)
@@ -81,37 +81,126 @@ static double largest(double value)
 static void print_time(const struct row *row, const char *who, double ns)
 {
     if (rank == 0)
-        printf("time\t%s\t%g\t%s\t%.1f\n", row->name, row->target, who, ns);
+        printf("time\t%s\t%s\t%.1f\n", row->name, who, ns);
 }
 
 static void time_put_against_a_copy(void)
 {
-    const struct row row = {"put and fence, 1 MiB, against a plain copy", 0.95, NULL, 0};
+    const struct row row = {"put and fence, 1 MiB, against a plain copy", NULL, 0, 0};
     int len = MIB;
     const struct contender contenders[] = {{"Dowel", put, &len}, {"plain C", copy, &len}};
 
-    for (size_t i = 0; i < 2; i++)
+    for (size_t i = 0; i < 2 && selected(row.name); i++)
         print_time(&row, contenders[i].name, time_alone(&row, &contenders[i]));
+}
+
+static void allocate_parts(void)
+{
+    buffer = allocate_zeroed(PART);
+    if (GA_Nnodes() != 2 || ARMCI_Malloc(bases, PART))
+        exit(2);
+    memset(bases[rank], 0, PART);
 }
 
 static void time_calls(void)
 {
-    buffer = aligned_alloc(4096, (size_t)SLOTS * MIB);
-    if (GA_Nnodes() != 2 || !buffer || ARMCI_Malloc(bases, (armci_size_t)SLOTS * MIB))
-        exit(2);
-    memset(buffer, 0, (size_t)SLOTS * MIB);
-    memset(bases[rank], 0, (size_t)SLOTS * MIB);
+    allocate_parts();
     for (size_t i = 0; i < sizeof(operations) / sizeof(operations[0]); i++) {
         struct operation *const op = &operations[i];
-        const struct row row = {op->name, op->target, op->collective ? largest : NULL, rank};
+        const struct row row = {op->name, op->collective ? largest : NULL, rank, 0};
 
         MPI_Barrier(MPI_COMM_WORLD);
-        if (rank == 0 || op->collective)
+        if (selected(op->name) && (rank == 0 || op->collective))
             print_time(&row, runtime,
                        time_alone(&row, &(struct contender){runtime, op->run, &op->len}));
     }
     if (rank == 0 && strcmp(runtime, "Dowel") == 0)
         time_put_against_a_copy();
+    ARMCI_Free(bases[rank]);
+}
+
+static const struct stream {
+    const char *name;
+    bool adds;
+    int len; /* Of a run. */
+    int runs;
+} streams[] = {
+    {"two hosts: 256 puts of 72 B", false, 72, 1},
+    {"two hosts: 256 accumulates of 72 B", true, 72, 1},
+    {"two hosts: 256 puts of 2 KiB", false, 2 << 10, 1},
+    {"two hosts: 256 accumulates of 2 KiB", true, 2 << 10, 1},
+    {"two hosts: 256 strided puts of 16 × 128 B", false, 128, 16},
+    {"two hosts: 256 strided accumulates of 16 × 128 B", true, 128, 16},
+    {"two hosts: 256 puts of 32 KiB", false, 32 << 10, 1},
+    {"two hosts: 256 accumulates of 32 KiB", true, 32 << 10, 1},
+};
+
+static struct scatter places;
+
+static void transfer(const struct stream *stream, char *near, char *far)
+{
+    int count[] = {stream->len, stream->runs};
+    int tight = stream->len;
+    int loose = 2 * stream->len;
+    double one = 1;
+
+    if (stream->runs > 1 && stream->adds)
+        ARMCI_AccS(ARMCI_ACC_DBL, &one, near, &tight, far, &loose, count, 1, 1);
+    else if (stream->runs > 1)
+        ARMCI_PutS(near, &tight, far, &loose, count, 1, 1);
+    else if (stream->adds)
+        ARMCI_Acc(ARMCI_ACC_DBL, &one, near, far, stream->len, 1);
+    else
+        ARMCI_Put(near, far, stream->len, 1);
+}
+
+static void run_stream(void *ctx, uint64_t n, unsigned round)
+{
+    (void)round;
+    for (uint64_t done = 0; done < n; done++) {
+        for (size_t i = 0; i < places.count; i++)
+            transfer(ctx, buffer + i * places.runs * places.len,
+                     (char *)bases[1] + places.offsets[i]);
+        ARMCI_Fence(1);
+    }
+}
+
+/* Twice over zeros, which tells an accumulate from a put. */
+static void check_stream(struct stream *stream)
+{
+    ARMCI_Access_begin(bases[rank]);
+    memset(bases[rank], 0, PART);
+    ARMCI_Access_end(bases[rank]);
+    ARMCI_Barrier();
+    if (rank == 0)
+        run_stream(stream, 2, 0);
+    ARMCI_Barrier();
+    ARMCI_Access_begin(bases[rank]);
+    check_result(rank == 0 || scatter_part_holds(&places, bases[1], stream->adds ? 2 : 1),
+                 stream->name, runtime);
+    ARMCI_Access_end(bases[rank]);
+    ARMCI_Barrier();
+}
+
+/* The owner waits in the runtime's own barrier. */
+static void time_streams(void)
+{
+    allocate_parts();
+    for (size_t i = 0; i < sizeof(streams) / sizeof(streams[0]); i++) {
+        struct stream stream = streams[i];
+        const struct row row = {.name = stream.name};
+
+        if (!selected(row.name))
+            continue;
+        places = scatter_create(STREAM_CALLS, (size_t)stream.len, (size_t)stream.runs, PART);
+        scatter_fill_buffer(&places, buffer);
+        check_stream(&stream);
+        if (rank == 0)
+            print_time(&row, runtime,
+                       time_alone(&row, &(struct contender){runtime, run_stream, &stream}));
+        ARMCI_Barrier();
+        scatter_destroy(&places);
+    }
     ARMCI_Free(bases[rank]);
 }
 
@@ -178,7 +267,7 @@ int main(int argc, char **argv)
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (argc < 3) {
-        fprintf(stderr, "Usage: mpiexec -n RANKS armci RUNTIME calls | fock LABEL\n");
+        fprintf(stderr, "Usage: mpiexec -n RANKS armci RUNTIME calls | streams | fock LABEL\n");
         exit(2);
     }
     runtime = argv[1];
@@ -186,10 +275,12 @@ int main(int argc, char **argv)
     GA_Initialize();
     if (!MA_init(C_DBL, MIB, MIB))
         exit(2);
-    if (argc == 4)
-        time_fock(argv[3]);
-    else
+    if (strcmp(argv[2], "calls") == 0)
         time_calls();
+    else if (strcmp(argv[2], "streams") == 0)
+        time_streams();
+    else if (argc == 4 && selected(argv[3]))
+        time_fock(argv[3]);
     GA_Terminate();
     return MPI_Finalize();
 }

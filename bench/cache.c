@@ -111,15 +111,14 @@ static ucs_rcache_t *create_rcache(void)
 
 static const struct scenario {
     const char *name;
-    double target;
     uint32_t regions;
     enum { ONE_THREAD, OWN_REGIONS, SAME_REGION } threads;
 } scenarios[] = {
-    {"one region", 2, 1, ONE_THREAD},
-    {"random among 1,000 regions", 1.5, 1000, ONE_THREAD},
-    {"random among 100,000 regions", 1.5, MOST_REGIONS, ONE_THREAD},
-    {"two threads, own regions", 8, 1, OWN_REGIONS},
-    {"two threads, one region", 10, 1, SAME_REGION},
+    {"one region", 1, ONE_THREAD},
+    {"random among 1,000 regions", 1000, ONE_THREAD},
+    {"random among 100,000 regions", MOST_REGIONS, ONE_THREAD},
+    {"two threads, own regions", 1, OWN_REGIONS},
+    {"two threads, one region", 1, SAME_REGION},
 };
 
 static const struct way {
@@ -157,9 +156,7 @@ static void measure(const struct scenario *scenario, const struct way *way,
     snprintf(name, sizeof(name), "%s, %s", way->name, scenario->name);
     snprintf(peer, sizeof(peer), "UCX %d.%d", UCP_API_MAJOR, UCP_API_MINOR);
 
-    const struct row row = {
-        .name = name,
-        .target = way->mode == DOWEL_CACHE_HOOKED || way->flags ? scenario->target : 0};
+    const struct row row = {.name = name};
     struct pair pairs[2] = {{{{"Dowel", dowel_hits, &works[0]}, {"Dowel", dowel_hits, &works[1]}}},
                             {{{peer, ucx_hits, &works[0]}, {peer, ucx_hits, &works[1]}}}};
 

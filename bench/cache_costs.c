@@ -75,11 +75,11 @@ static void measure_side_effects(void)
 
     for (int round = 0; round < ROUNDS; round++)
         added[round] = time_malloc(malloc) - time_malloc(__libc_malloc);
-    figure("the hooks add to a malloc", median(added, ROUNDS), "ns", 5);
+    figure("the hooks add to a malloc", median(added, ROUNDS), "ns");
     for (int round = 0; round < UNMAPS; round++)
         added[round] = time_munmap(1) - time_munmap(0);
-    figure("watching adds to a munmap", median(added, UNMAPS), "µs", 0);
-    figure("the same, at the 99th percentile", added[UNMAPS * 99 / 100], "µs", 0);
+    figure("watching adds to a munmap", median(added, UNMAPS), "µs");
+    figure("the same, at the 99th percentile", added[UNMAPS * 99 / 100], "µs");
 }
 
 static void measure_misses(const char *name, const char *pages)
@@ -94,7 +94,7 @@ static void measure_misses(const char *name, const char *pages)
         times[round] = (now_ns() - start) / MISSES / 1e3;
         must(dowel_cache_invalidate(cache, pages, MISSES * PAGE));
     }
-    figure(name, median(times, ROUNDS), "µs", 0);
+    figure(name, median(times, ROUNDS), "µs");
 }
 
 static double resident_bytes(void)
@@ -128,7 +128,7 @@ static void measure_regions(const char *fresh)
             measure_misses("a miss, among 10,000 regions", fresh);
     }
     measure_misses("a miss, among 100,000 regions", fresh);
-    figure("bookkeeping per region, at its worst from 1,000 to 100,000", most, "B", 256);
+    figure("bookkeeping per region, at its worst from 1,000 to 100,000", most, "B");
     dowel_cache_evict(cache, SIZE_MAX);
 }
 

@@ -40,20 +40,19 @@ CONTENDER(mpi_allgather, MPI_Allgather(in, len, MPI_BYTE, out, len, MPI_BYTE, MP
 
 static struct operation {
     const char *name;
-    double target;
     void (*dowel)(void *ctx, uint64_t n, unsigned round);
     void (*peer)(void *ctx, uint64_t n, unsigned round);
     int len;
 } operations[] = {
-    {"barrier", 2, barrier, mpi_barrier, 0},
-    {"allreduce, 8 B", 2, allreduce, mpi_allreduce, 8},
-    {"allreduce, 4 KiB", 2, allreduce, mpi_allreduce, 4096},
-    {"allreduce, 1 MiB", 1.3, allreduce, mpi_allreduce, MIB},
-    {"broadcast, 8 B", 1.5, broadcast, mpi_broadcast, 8},
-    {"broadcast, 4 KiB", 1, broadcast, mpi_broadcast, 4096},
-    {"broadcast, 1 MiB", 1.3, broadcast, mpi_broadcast, MIB},
-    {"allgather, 8 B each", 0, allgather, mpi_allgather, 8},
-    {"allgather, 1 MiB each", 0, allgather, mpi_allgather, MIB},
+    {"barrier", barrier, mpi_barrier, 0},
+    {"allreduce, 8 B", allreduce, mpi_allreduce, 8},
+    {"allreduce, 4 KiB", allreduce, mpi_allreduce, 4096},
+    {"allreduce, 1 MiB", allreduce, mpi_allreduce, MIB},
+    {"broadcast, 8 B", broadcast, mpi_broadcast, 8},
+    {"broadcast, 4 KiB", broadcast, mpi_broadcast, 4096},
+    {"broadcast, 1 MiB", broadcast, mpi_broadcast, MIB},
+    {"allgather, 8 B each", allgather, mpi_allgather, 8},
+    {"allgather, 1 MiB each", allgather, mpi_allgather, MIB},
 };
 
 int main(int argc, char **argv)
@@ -80,8 +79,7 @@ int main(int argc, char **argv)
         char name[96];
 
         snprintf(name, sizeof(name), "%s, %d ranks", op->name, nranks);
-        compare(&(struct row){name, plain ? op->target : 1, mpi_largest, dowel_team_rank(world)},
-                contenders, 2);
+        compare(&(struct row){name, mpi_largest, dowel_team_rank(world), 0}, contenders, 2);
     }
 
     must(dowel_finalize(world));

@@ -72,9 +72,9 @@ static void sweep(const char *name, void (*copy)(char *buf), char *pages)
         }
     }
     snprintf(label, sizeof(label), "%s of 4 KiB, median over all distances", name);
-    figure(label, median(times, PAGE + 1), "ns", 0);
+    figure(label, median(times, PAGE + 1), "ns");
     snprintf(label, sizeof(label), "%s of 4 KiB, worst distance", name);
-    figure(label, times[PAGE], "ns", 0);
+    figure(label, times[PAGE], "ns");
 }
 
 int main(void)

@@ -82,12 +82,12 @@ static void *allocate(void)
     return (void *)address;
 }
 
-static void compare_copies(const char *name, double target, struct move move)
+static void compare_copies(const char *name, struct move move)
 {
     const struct contender contenders[] = {{"Dowel", copy, &move},
                                            {"the driver", driver_copy, &move}};
 
-    compare(&(struct row){.name = name, .target = target}, contenders, 2);
+    compare(&(struct row){.name = name}, contenders, 2);
 }
 
 static void measure(void)
@@ -100,21 +100,20 @@ static void measure(void)
     struct dowel_region *region;
     void *mapped;
 
-    compare(&(struct row){.name = "a cached import, and its close", .target = 100}, importers, 2);
+    compare(&(struct row){.name = "a cached import, and its close"}, importers, 2);
     if (dowel_gpu_map(gpu, device, 8, &mapped, &region) == 0) {
         const struct contender writers[] = {{"Dowel", store, mapped},
                                             {"the driver", driver_copy, &word}};
 
-        compare(&(struct row){.name = "8 B written through a mapping", .target = 20}, writers, 2);
+        compare(&(struct row){.name = "8 B written through a mapping"}, writers, 2);
         dowel_gpu_unmap(gpu, region);
     } else {
         fprintf(stderr, "Leaving out mappings: %s\n", dowel_last_error());
     }
-    compare_copies("a copy of 8 B to the device", 0, word);
-    compare_copies("a copy of 64 MiB to the device", 0.95, (struct move){device, host, LARGE});
-    compare_copies("a copy of 64 MiB from the device", 0.95, (struct move){host, device, LARGE});
-    compare_copies("a copy of 64 MiB on the device", 0.95,
-                   (struct move){allocate(), device, LARGE});
+    compare_copies("a copy of 8 B to the device", word);
+    compare_copies("a copy of 64 MiB to the device", (struct move){device, host, LARGE});
+    compare_copies("a copy of 64 MiB from the device", (struct move){host, device, LARGE});
+    compare_copies("a copy of 64 MiB on the device", (struct move){allocate(), device, LARGE});
     free(host);
 }
 

@@ -52,10 +52,10 @@ static void two_ranks(struct dowel_team *world, double mib_before)
     must(dowel_barrier(world));
     if (rank == 0) {
         figure("CPU of a rank that waits 2 s in a barrier",
-               (cpu_ns() - cpu_before) / 1e7 / IDLE_SECONDS, "% of a core", 0);
-        figure("create plus destroy of 64 KiB", median(times, ROUNDS), "µs", 20);
-        figure("memory overhead per rank, 2 ranks", mib_small, "MiB", 8);
-        figure("memory overhead per rank, with the most freed pages kept", mib_kept, "MiB", 8);
+               (cpu_ns() - cpu_before) / 1e7 / IDLE_SECONDS, "% of a core");
+        figure("create plus destroy of 64 KiB", median(times, ROUNDS), "µs");
+        figure("memory overhead per rank, 2 ranks", mib_small, "MiB");
+        figure("memory overhead per rank, with the most freed pages kept", mib_kept, "MiB");
     }
 }
 
@@ -74,12 +74,33 @@ static void many_ranks(struct dowel_team *world, double mib_before)
     for (int i = 1; i < MANY; i++)
         must(dowel_gmem_create(world, 8, NULL, &gmem));
     if (dowel_team_rank(world) == 0) {
-        figure("memory overhead per rank, 64 ranks", mib_one, "MiB", 8);
+        figure("memory overhead per rank, 64 ranks", mib_one, "MiB");
         figure("64 ranks create 10,000 live memories, within 1,024 descriptors",
-               (now_ns() - start) / 1e9, "s", 0);
+               (now_ns() - start) / 1e9, "s");
         figure("memory per rank for each of those memories",
-               (resident_mib() - mib_before - mib_one) * 1024 / MANY, "KiB", 0);
+               (resident_mib() - mib_before - mib_one) * 1024 / MANY, "KiB");
     }
+}
+
+/* Each creation takes fresh pages, and so checks the limits. */
+static void time_creations(struct dowel_team *world)
+{
+    enum { COUNT = 20 };
+    const int nranks = dowel_team_size(world);
+    struct dowel_gmem *gmem;
+    char name[64];
+
+    must(dowel_gmem_create(world, 64 << 10, NULL, &gmem));
+
+    double used = -cpu_ns();
+
+    for (int i = 0; i < COUNT; i++)
+        must(dowel_gmem_create(world, 64 << 10, NULL, &gmem));
+    used += cpu_ns();
+    must(dowel_allreduce(world, &used, &used, 1, DOWEL_DOUBLE, DOWEL_SUM));
+    snprintf(name, sizeof(name), "CPU per rank to create 64 KiB each, %d ranks", nranks);
+    if (dowel_team_rank(world) == 0)
+        figure(name, used / nranks / COUNT / 1e3, "µs");
 }
 
 static int run_as_rank(const char *mode)
@@ -92,6 +113,8 @@ static int run_as_rank(const char *mode)
         two_ranks(world, mib_before);
     else if (strcmp(mode, "--many") == 0)
         many_ranks(world, mib_before);
+    else if (strcmp(mode, "--create") == 0)
+        time_creations(world);
     must(dowel_finalize(world));
     return 0;
 }
@@ -129,9 +152,11 @@ int main(int argc, char **argv)
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, 1024});
     for (int round = 0; round < ROUNDS; round++)
         times[round] = launch(argv[1], argv[0], 2, "--empty");
-    figure("a job of 2 ranks starts and ends", median(times, ROUNDS), "ms", 30);
-    figure("a job of 64 ranks starts and ends", launch(argv[1], argv[0], 64, "--empty"), "ms", 0);
+    figure("a job of 2 ranks starts and ends", median(times, ROUNDS), "ms");
+    figure("a job of 64 ranks starts and ends", launch(argv[1], argv[0], 64, "--empty"), "ms");
     launch(argv[1], argv[0], 2, "--two");
     launch(argv[1], argv[0], 64, "--many");
+    launch(argv[1], argv[0], 64, "--create");
+    launch(argv[1], argv[0], 256, "--create");
     return 0;
 }

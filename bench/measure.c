@@ -3,6 +3,7 @@
 #include <dowel/dowel.h>
 
 #include <pthread.h>
+#include <regex.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -10,7 +11,43 @@
 #include <string.h>
 #include <time.h>
 
-#define ROUND_NS 2e6
+/* A row with an operation this slow ends after a few rounds. */
+#define SLOW_NS 200e6
+enum { FEW_ROUNDS = 3 };
+
+bool selected(const char *name)
+{
+    const char *const pattern = getenv("BENCH_ROWS");
+    regex_t regex;
+
+    if (!pattern || !*pattern)
+        return true;
+    if (regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB)) {
+        fprintf(stderr, "BENCH_ROWS is not an extended regular expression: \"%s\"\n", pattern);
+        exit(2);
+    }
+
+    const bool matches = regexec(&regex, name, 0, NULL, 0) == 0;
+
+    regfree(&regex);
+    return matches;
+}
+
+static double round_ns(void)
+{
+    const char *const text = getenv("BENCH_ROUND_MS");
+    char *end;
+
+    if (!text || !*text)
+        return 2e6;
+
+    const double ms = strtod(text, &end);
+
+    if (!*end && ms > 0 && ms <= 60e3)
+        return 1e6 * ms;
+    fprintf(stderr, "BENCH_ROUND_MS takes a number above 0 and up to 60000, not \"%s\"\n", text);
+    exit(2);
+}
 
 double now_ns(void)
 {
@@ -68,8 +105,8 @@ static double time_once(const struct row *row, const struct contender *contender
 {
     /* Untimed, to map the round's pages, warm the caches, and line the ranks up. */
     contender->run(contender->ctx, n / 8 + 1, round);
-    if (row->agree)
-        row->agree(0);
+    if (row->max_over_ranks)
+        row->max_over_ranks(0);
 
     const double start = now_ns();
 
@@ -77,7 +114,7 @@ static double time_once(const struct row *row, const struct contender *contender
 
     const double elapsed = now_ns() - start;
 
-    return row->agree ? row->agree(elapsed) : elapsed;
+    return row->max_over_ranks ? row->max_over_ranks(elapsed) : elapsed;
 }
 
 static uint64_t calibrate(const struct row *row, const struct contender *contender)
@@ -86,7 +123,7 @@ static uint64_t calibrate(const struct row *row, const struct contender *contend
 
     /* A first use or an interruption can make one try slow. */
     for (int slow = 0; slow < 3;) {
-        slow = time_once(row, contender, n, 0) < ROUND_NS / 2 ? 0 : slow + 1;
+        slow = time_once(row, contender, n, 0) < round_ns() / 2 ? 0 : slow + 1;
         n *= slow ? 1 : 2;
     }
     return n;
@@ -107,10 +144,13 @@ void compare(const struct row *row, const struct contender *contenders, size_t c
     double times[MAX_CONTENDERS][ROUNDS];
     double ratios[MAX_CONTENDERS][ROUNDS];
     uint64_t n[MAX_CONTENDERS];
+    unsigned rounds = row->rounds ? row->rounds : ROUNDS;
 
+    if (!selected(row->name))
+        return;
     for (size_t i = 0; i < count; i++)
         n[i] = calibrate(row, &contenders[i]);
-    for (unsigned round = 0; round < ROUNDS; round++) {
+    for (unsigned round = 0; round < rounds; round++) {
         for (size_t turn = 0; turn < count; turn++) {
             const size_t i = (turn + round) % count;
 
@@ -118,23 +158,26 @@ void compare(const struct row *row, const struct contender *contenders, size_t c
         }
         for (size_t i = 0; i < count; i++)
             ratios[i][round] = times[i][round] / times[0][round];
+        for (size_t i = 0; i < count && round + 1 == FEW_ROUNDS; i++)
+            if (median(times[i], FEW_ROUNDS) > SLOW_NS)
+                rounds = FEW_ROUNDS;
     }
     for (size_t i = 1; i < count; i++)
-        print_ratio(row, contenders[i].name, median(times[0], ROUNDS), median(times[i], ROUNDS),
-                    median(ratios[i], ROUNDS));
+        print_ratio(row, contenders[i].name, median(times[0], rounds), median(times[i], rounds),
+                    median(ratios[i], rounds));
 }
 
 void print_ratio(const struct row *row, const char *peer, double ours, double theirs, double ratio)
 {
-    if (!row->silent)
-        printf("ratio\t%s\t%g\t%s\t%.1f\t%.1f\t%.3f\n", row->name, row->target, peer, ours, theirs,
-               ratio);
+    if (!row->silent && selected(row->name))
+        printf("ratio\t%s\t%s\t%.1f\t%.1f\t%.3f\n", row->name, peer, ours, theirs, ratio);
     fflush(stdout);
 }
 
-void figure(const char *name, double value, const char *unit, double limit)
+void figure(const char *name, double value, const char *unit)
 {
-    printf("figure\t%s\t%g\t%s\t%.3g\n", name, limit, unit, value);
+    if (selected(name))
+        printf("figure\t%s\t%s\t%.3g\n", name, unit, value);
     fflush(stdout);
 }
 
@@ -142,6 +185,25 @@ void bench_fail(void)
 {
     fprintf(stderr, "benchmark failed: %s\n", dowel_last_error());
     exit(1);
+}
+
+void *allocate_zeroed(size_t len)
+{
+    void *block;
+
+    if (posix_memalign(&block, 4096, len)) {
+        fprintf(stderr, "benchmark failed: cannot allocate %zu bytes\n", len);
+        exit(1);
+    }
+    return memset(block, 0, len);
+}
+
+void check_result(bool right, const char *row, const char *who)
+{
+    if (!right) {
+        fprintf(stderr, "benchmark failed: %s gave a wrong result in \"%s\"\n", who, row);
+        exit(1);
+    }
 }
 
 void bind_to_cpu(int index)

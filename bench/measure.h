@@ -1,7 +1,12 @@
-/* Timing, shared by the benchmarks. They print lines of tab-separated fields for report.awk. */
+/* Timing, shared by the benchmarks. They print lines of tab-separated fields for report.awk.
+ *
+ * Two variables, which all ranks must have alike, help to profile one row: BENCH_ROWS is an
+ * extended regular expression for the names of the rows to run, and BENCH_ROUND_MS the length of a
+ * round. */
 #ifndef BENCH_MEASURE_H
 #define BENCH_MEASURE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -18,11 +23,14 @@ struct contender {
 
 struct row {
     const char *name;
-    double target; /* The least ratio that is wanted, or 0. */
     /* If several ranks run the row together: the largest of their values, on all. */
-    double (*agree)(double value);
-    int silent; /* Another rank prints. */
+    double (*max_over_ranks)(double value);
+    int silent;      /* Another rank prints. */
+    unsigned rounds; /* For compare(): fewer than ROUNDS, or 0. */
 };
+
+/* Whether BENCH_ROWS selects this name. compare() and the printing functions ask for themselves. */
+bool selected(const char *name);
 
 double now_ns(void);
 
@@ -58,8 +66,8 @@ void stop_second_thread(void);
 /* A domain that pins nothing, so that only the bookkeeping is timed. */
 struct dowel_domain *idle_domain(void);
 
-/* Print a figure that has no peer. limit is the most that is wanted, or 0. */
-void figure(const char *name, double value, const char *unit, double limit);
+/* Print a figure that has no peer. */
+void figure(const char *name, double value, const char *unit);
 
 /* Exit with Dowel's message unless err is 0. */
 void bench_fail(void);
@@ -69,6 +77,12 @@ static inline void must(int err)
     if (err)
         bench_fail();
 }
+
+/* Page-aligned, with every page in place. Exits if there is no memory. */
+void *allocate_zeroed(size_t len);
+
+/* Exit unless the row gave the right result. */
+void check_result(bool right, const char *row, const char *who);
 
 /* Keeps the compiler from dropping or merging work on memory. */
 static inline void escape(const void *pointer)

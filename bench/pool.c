@@ -68,7 +68,7 @@ static void measure_blocks(int threads)
 
         snprintf(name, sizeof(name), "allocate plus free, %s%s", cases[i].name,
                  threads == 2 ? ", two threads" : "");
-        compare(&(struct row){.name = name, .target = 1}, threads == 2 ? paired : alone, 2);
+        compare(&(struct row){.name = name}, threads == 2 ? paired : alone, 2);
     }
 }
 
@@ -95,7 +95,7 @@ static void measure_banks(const char *name, uint64_t flags)
         }
         times[round] = (now_ns() - start) / TIMES;
     }
-    figure(name, median(times, ROUNDS), "ns", 10);
+    figure(name, median(times, ROUNDS), "ns");
     must(dowel_banks_destroy(banks));
 }
 

@@ -3,6 +3,7 @@
  * Usage: mpiexec -n 2 rma NAME_OF_THE_MPI
  */
 #include "rma.h"
+#include "scatter.h"
 
 /* Built with -O3 -march=native, so this is the best that the compiler can do. */
 static inline void add_loop(double *restrict dst, const double *restrict src, size_t count)
@@ -26,39 +27,102 @@ CONTENDER(plain_add, add_loop(own(&w, at), buf, len / 8); escape(buf))
 
 static const struct operation {
     const char *name;
-    double target;
     run_fn *dowel;
     run_fn *peer;
     int len;
     enum { ALONE, BOTH_RANKS, NO_MPI } kind;
 } operations[] = {
-    {"put, 8 B", 3, put, mpi_put, 8, ALONE},
-    {"get, 8 B", 3, get, mpi_get, 8, ALONE},
-    {"fetch-add, 8 B", 3, fetch_add, mpi_fetch_add, 8, ALONE},
-    {"accumulate, 8 B", 2.5, add, mpi_add, 8, ALONE},
-    {"lock, read, modify, write, unlock", 2, update, mpi_update, 8, ALONE},
-    {"put, 4 KiB", 1.2, put, mpi_put, 4096, ALONE},
-    {"get, 4 KiB", 5, get, mpi_get, 4096, ALONE},
-    {"accumulate, 4 KiB", 1, add, mpi_add, 4096, ALONE},
-    {"put, 1 MiB", 0.95, put, mpi_put, SLOT, ALONE},
-    {"get, 1 MiB", 0.95, get, mpi_get, SLOT, ALONE},
-    {"accumulate, 1 MiB", 0.95, add, mpi_add, SLOT, ALONE},
-    {"put, 1 MiB, against a plain copy", 0.95, put, plain_put, SLOT, NO_MPI},
-    {"get, 1 MiB, against a plain copy", 0.95, get, plain_get, SLOT, NO_MPI},
-    {"accumulate, 1 MiB, against a plain add", 0.95, add, plain_add, SLOT, NO_MPI},
-    {"flush alone", 0, flush, mpi_flush, 8, ALONE},
-    {"strided get, 1024 × 256 B", 0, get_strided, mpi_get_strided, 256, ALONE},
-    {"strided accumulate, 1024 × 256 B", 0, add_strided, mpi_add_strided, 256, ALONE},
-    {"strided accumulate, 1024 × 8 B", 0, add_strided, mpi_add_strided, 8, ALONE},
-    {"fetch-add, both ranks on one word", 0, fetch_add, mpi_fetch_add, 8, BOTH_RANKS},
-    {"accumulate, 4 KiB, both ranks on one range", 0, add, mpi_add, 4096, BOTH_RANKS},
-    {"lock to unlock, both ranks on one word", 0, update, mpi_update, 8, BOTH_RANKS},
+    {"put, 8 B", put, mpi_put, 8, ALONE},
+    {"get, 8 B", get, mpi_get, 8, ALONE},
+    {"fetch-add, 8 B", fetch_add, mpi_fetch_add, 8, ALONE},
+    {"accumulate, 8 B", add, mpi_add, 8, ALONE},
+    {"lock, read, modify, write, unlock", update, mpi_update, 8, ALONE},
+    {"put, 4 KiB", put, mpi_put, 4096, ALONE},
+    {"get, 4 KiB", get, mpi_get, 4096, ALONE},
+    {"accumulate, 4 KiB", add, mpi_add, 4096, ALONE},
+    {"put, 1 MiB", put, mpi_put, SLOT, ALONE},
+    {"get, 1 MiB", get, mpi_get, SLOT, ALONE},
+    {"accumulate, 1 MiB", add, mpi_add, SLOT, ALONE},
+    {"put, 1 MiB, against a plain copy", put, plain_put, SLOT, NO_MPI},
+    {"get, 1 MiB, against a plain copy", get, plain_get, SLOT, NO_MPI},
+    {"accumulate, 1 MiB, against a plain add", add, plain_add, SLOT, NO_MPI},
+    {"flush alone", flush, mpi_flush, 8, ALONE},
+    {"strided get, 1024 × 256 B", get_strided, mpi_get_strided, 256, ALONE},
+    {"strided accumulate, 1024 × 256 B", add_strided, mpi_add_strided, 256, ALONE},
+    {"strided accumulate, 1024 × 8 B", add_strided, mpi_add_strided, 8, ALONE},
+    {"fetch-add, both ranks on one word", fetch_add, mpi_fetch_add, 8, BOTH_RANKS},
+    {"accumulate, 4 KiB, both ranks on one range", add, mpi_add, 4096, BOTH_RANKS},
+    {"lock to unlock, both ranks on one word", update, mpi_update, 8, BOTH_RANKS},
 };
+
+enum { WORDS = 1024 };
+
+struct words {
+    struct dowel_gmem *gmem;
+    struct dowel_span spans[WORDS];
+};
+
+static void get_together(void *ctx, uint64_t n, unsigned round)
+{
+    const struct words *const w = ctx;
+
+    (void)round;
+    for (uint64_t i = 0; i < n; i++)
+        must(dowel_get_scattered(w->gmem, DOWEL_GLOBAL, w->spans, WORDS, NULL));
+}
+
+static void get_singly(void *ctx, uint64_t n, unsigned round)
+{
+    const struct words *const w = ctx;
+
+    (void)round;
+    for (uint64_t i = 0; i < n; i++)
+        for (size_t j = 0; j < WORDS; j++)
+            must(dowel_get(w->gmem, w->spans[j].offset, w->spans[j].buf, 8));
+}
+
+static void add_together(void *ctx, uint64_t n, unsigned round)
+{
+    const struct words *const w = ctx;
+
+    (void)round;
+    for (uint64_t i = 0; i < n; i++)
+        must(dowel_accumulate_scattered(w->gmem, DOWEL_GLOBAL, w->spans, WORDS, DOWEL_DOUBLE, NULL,
+                                        NULL));
+}
+
+static void add_singly(void *ctx, uint64_t n, unsigned round)
+{
+    const struct words *const w = ctx;
+
+    (void)round;
+    for (uint64_t i = 0; i < n; i++)
+        for (size_t j = 0; j < WORDS; j++)
+            must(dowel_accumulate(w->gmem, w->spans[j].offset, w->spans[j].buf, 1, DOWEL_DOUBLE));
+}
+
+/* Random words of both parts. */
+static void measure_scattered(const struct work *work)
+{
+    static struct words words;
+    struct scatter places = scatter_create(WORDS, 8, 1, (size_t)2 * PART);
+    const struct contender gets[] = {{"Dowel", get_together, &words},
+                                     {"single calls", get_singly, &words}};
+    const struct contender adds[] = {{"Dowel", add_together, &words},
+                                     {"single calls", add_singly, &words}};
+
+    words.gmem = work->gmem;
+    for (size_t i = 0; i < WORDS; i++)
+        words.spans[i] =
+            (struct dowel_span){.offset = places.offsets[i], .buf = work->buffer + 8 * i, .len = 8};
+    compare(&(struct row){"scattered get, 1024 words", NULL, 0, 0}, gets, 2);
+    compare(&(struct row){"scattered accumulate, 1024 words", NULL, 0, 0}, adds, 2);
+    scatter_destroy(&places);
+}
 
 static void measure(const struct operation *op, const char *mpi, struct work works[2], int rank)
 {
-    const struct row row = {op->name, op->target, op->kind == BOTH_RANKS ? mpi_largest : NULL,
-                            rank};
+    const struct row row = {op->name, op->kind == BOTH_RANKS ? mpi_largest : NULL, rank, 0};
     const struct contender contenders[] = {
         {"Dowel", op->dowel, &works[0]},
         {op->kind == NO_MPI ? "plain C" : mpi, op->peer, &works[0]},
@@ -107,6 +171,10 @@ int main(int argc, char **argv)
     memset(base, 0, PART);
     MPI_Barrier(MPI_COMM_WORLD);
 
+    /* While the memory holds zeros, and no integer that would be a denormal double. */
+    if (rank == 0)
+        measure_scattered(&works[0]);
+    MPI_Barrier(MPI_COMM_WORLD);
     for (size_t i = 0; i < sizeof(operations) / sizeof(operations[0]); i++)
         measure(&operations[i], argv[1], works, rank);
 

@@ -37,4 +37,16 @@ static inline struct dowel_team *start_both(void)
     return join_beside_mpi();
 }
 
+/* Binds first, so that the helper shares its rank's core, as it does under a launcher that binds.
+ */
+static inline struct dowel_team *start_both_bound(void)
+{
+    int rank;
+
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    bind_to_cpu(rank);
+    return join_beside_mpi();
+}
+
 #endif

@@ -4,18 +4,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/compiler.h"
-#include "boot/launcher.h"
 #include "curves.h"
 #include "json.h"
 #include "options.h"
+#include "plot.h"
 #include "run.h"
+#include "util/compiler.h"
 
 static const char usage[] =
     "Usage: dowel bench [--quick] [--json] [--svg FILE] [--min-size SIZE] [--max-size SIZE]\n"
     "\n"
     "Measure time and bandwidth by size, from the first rank to the last, beside this machine's\n"
     "limits: a plain copy, a plain add, and a cache line there and back. Writes include their\n"
+    "flush. The message rate is that of 512 calls of 8 bytes to scattered addresses, with one\n"
     "flush. By itself it starts two ranks; to measure a cluster, start it with mpirun or srun.\n"
     "\n"
     "  --quick          Take fewer sizes and rounds, and end within 10 s.\n"
@@ -27,7 +28,7 @@ static const char usage[] =
     "A SIZE is a multiple of 8 bytes, such as 4096, 64M, 64MiB or \"64 MB\", all in powers of\n"
     "1,024.\n";
 
-struct wishes {
+struct settings {
     bool quick;
     bool json;
     const char *svg;
@@ -35,7 +36,7 @@ struct wishes {
     size_t max_size;
 };
 
-static int parse(int argc, char **argv, struct wishes *wishes)
+static int parse(int argc, char **argv, struct settings *settings)
 {
     static const struct option options[] = {{"help", no_argument, NULL, 'h'},
                                             {"quick", no_argument, NULL, 'q'},
@@ -47,16 +48,16 @@ static int parse(int argc, char **argv, struct wishes *wishes)
 
     opterr = 0;
     for (int option, i; (option = getopt_long_only(argc, argv, "+:h", options, &i)) != -1;) {
-        size_t *const size = option == '<' ? &wishes->min_size : &wishes->max_size;
+        size_t *const size = option == '<' ? &settings->min_size : &settings->max_size;
 
         if (option == 'h')
             return fputs(usage, stdout) < 0;
         if (option == ':' || option == '?')
             return refuse_option("bench", option, argv);
-        wishes->quick |= option == 'q';
-        wishes->json |= option == 'j';
+        settings->quick |= option == 'q';
+        settings->json |= option == 'j';
         if (option == 's')
-            wishes->svg = optarg;
+            settings->svg = optarg;
         else if (options[i].has_arg &&
                  (!parse_size(optarg, size) || !*size || *size % 8 || *size > DW_MIB * DW_MIB))
             return refuse("bench",
@@ -65,11 +66,11 @@ static int parse(int argc, char **argv, struct wishes *wishes)
     }
     if (optind < argc)
         return refuse("bench", "unexpected argument \"%s\"", argv[optind]);
-    if (!wishes->max_size)
-        wishes->max_size = (wishes->quick ? 2 : 16) * DW_MIB;
-    if (wishes->min_size > wishes->max_size)
+    if (!settings->max_size)
+        settings->max_size = (settings->quick ? 2 : 16) * DW_MIB;
+    if (settings->min_size > settings->max_size)
         return refuse("bench", "--min-size is above --max-size, %s",
-                      format_size(wishes->max_size).text);
+                      format_size(settings->max_size).text);
     return GO_ON;
 }
 
@@ -100,6 +101,10 @@ static void print_text(const struct results *results)
         else
             printf("%-20s needs a second CPU\n", point_names[point]);
     }
+    puts("\nMessage rate, in calls of 8 B");
+    for (int curve = 0; curve < STREAMS; curve++)
+        printf("%-20s %10.3f million a second\n", curve_names[curve],
+               results->message_rate[curve] / 1e6);
 }
 
 static void print_json(const struct results *results)
@@ -110,6 +115,8 @@ static void print_json(const struct results *results)
     for (int point = 0; point < POINTS; point++)
         printf(results->point_ns[point] > 0 ? ",\n  \"%s_ns\": %.6g" : ",\n  \"%s_ns\": null",
                point_names[point], results->point_ns[point]);
+    for (int curve = 0; curve < STREAMS; curve++)
+        printf(",\n  \"%s_per_s\": %.6g", curve_names[curve], results->message_rate[curve]);
     for (int curve = 0; curve < CURVES; curve++) {
         printf(",\n  \"%s\": [", curve_names[curve]);
         for (size_t i = 0; i < results->nsizes; i++)
@@ -121,39 +128,53 @@ static void print_json(const struct results *results)
     puts("\n}");
 }
 
-static int report(const struct wishes *wishes, const struct results *results)
+static void draw_curves(FILE *file, const struct results *results)
 {
-    (wishes->json ? print_json : print_text)(results);
-    if (!wishes->svg)
+    struct plot_curve curves[CURVES];
+    char title[256];
+
+    for (int i = 0; i < CURVES; i++)
+        curves[i] = (struct plot_curve){curve_names[i], results->ns[i], i >= PLAIN_COPY};
+    snprintf(title, sizeof(title), "Dowel %s: %d ranks, over %s", dowel_version(), results->nranks,
+             results->path);
+    plot_curves(file, title,
+                &(struct plot_curves){results->sizes, results->nsizes, curves, CURVES});
+}
+
+static int report(const struct settings *settings, const struct results *results)
+{
+    (settings->json ? print_json : print_text)(results);
+    if (!settings->svg)
         return 0;
 
-    FILE *const file = fopen(wishes->svg, "we");
+    FILE *const file = fopen(settings->svg, "we");
 
     if (file) {
         draw_curves(file, results);
         if ((ferror(file) | fclose(file)) == 0)
             return 0;
     }
-    fprintf(stderr, "dowel bench: cannot write %s: %s\n", wishes->svg, strerror(errno));
+    fprintf(stderr, "dowel bench: cannot write %s: %s\n", settings->svg, strerror(errno));
     return 1;
 }
 
-static int be_a_rank(const struct wishes *wishes)
+static int run_as_rank(const struct settings *settings)
 {
     struct results results = {0};
     struct dowel_team *world;
     int status = 0;
 
-    for (size_t size = wishes->min_size; size < wishes->max_size; size *= wishes->quick ? 8 : 2)
+    for (size_t size = settings->min_size; size < settings->max_size;
+         size *= settings->quick ? 8 : 2)
         results.sizes[results.nsizes++] = size;
-    results.sizes[results.nsizes++] = wishes->max_size;
+    results.sizes[results.nsizes++] = settings->max_size;
 
     int err = dowel_init(NULL, &world);
 
     if (!err)
-        err = measure_curves(world, wishes->quick, &results);
+        err = measure_curves(world, settings->quick, &results);
     if (!err && dowel_team_rank(world) == 0)
-        status = report(wishes, &results);
+        status = report(settings, &results);
     if (!err && !dowel_finalize(world))
         return status;
     fprintf(stderr, "dowel bench: %s\n", dowel_last_error());
@@ -162,14 +183,10 @@ static int be_a_rank(const struct wishes *wishes)
 
 int bench_command(int argc, char **argv)
 {
-    struct wishes wishes = {.min_size = 8};
-    const int early = parse(argc, argv, &wishes);
-    char self[] = "/proc/self/exe";
+    struct settings settings = {.min_size = 8};
+    const int early = parse(argc, argv, &settings);
 
     if (early != GO_ON)
         return early;
-    if (getenv(dw_launcher_pmix.variable) || getenv(dw_launcher_pmi.variable))
-        return be_a_rank(&wishes);
-    argv[-1] = self; /* The program's own name, before the command's. */
-    return run_job(2, argv - 1);
+    return started_as_task() ? run_as_rank(&settings) : run_command_as_job(2, argv);
 }

@@ -2,15 +2,17 @@
 
 #include <dowel/dowel.h>
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/error.h"
+#include "job/job.h"
 #include "options.h"
-#include "team/team.h"
+#include "util/error.h"
 
 enum { ROUNDS = 15, QUICK_ROUNDS = 3 };
+enum { FIRST_STREAM = CURVES + POINTS, STREAM_WORDS = 1 << 17 };
 
 #define ROUND (4 * DW_MS)
 
@@ -18,7 +20,7 @@ const char *const curve_names[CURVES] = {"get",       "put",        "accumulate"
                                          "allreduce", "plain_copy", "plain_add"};
 const char *const point_names[POINTS] = {"fetch_add", "barrier", "cache_line_and_back"};
 
-struct rig {
+struct context {
     struct dowel_team *world;
     struct dowel_gmem *gmem;
     uint64_t offset; /* Of the last rank's part. */
@@ -27,46 +29,67 @@ struct rig {
     size_t rounds;
 };
 
-/* what is a curve, or CURVES plus a point. */
-DW_INLINE int act(const struct rig *rig, int what, size_t len)
+/* An odd step visits no word twice, and this one leaves none next to the one before. */
+static int run_stream(const struct context *ctx, enum curve curve)
+{
+    struct dowel_request request;
+    int err = 0;
+
+    for (size_t i = 0; !err && i < STREAM_CALLS; i++) {
+        const uint64_t offset = ctx->offset + 8 * (i * 81007 % STREAM_WORDS);
+
+        if (curve == GET)
+            err = dowel_get_at(ctx->gmem, DOWEL_GLOBAL, offset, ctx->to + 8 * i, 8, &request);
+        else if (curve == PUT)
+            err = dowel_put(ctx->gmem, offset, ctx->from + 8 * i, 8);
+        else
+            err = dowel_accumulate(ctx->gmem, offset, ctx->from + 8 * i, 1, DOWEL_DOUBLE);
+    }
+    return err ? err : dowel_flush(ctx->gmem);
+}
+
+/* what is a curve, CURVES plus a point, or FIRST_STREAM plus a curve. */
+DW_INLINE int run_once(const struct context *ctx, int what, size_t len)
 {
     int err;
 
     switch (what) {
     case GET:
-        return dowel_get(rig->gmem, rig->offset, rig->to, len);
+        return dowel_get(ctx->gmem, ctx->offset, ctx->to, len);
     case PUT:
-        err = dowel_put(rig->gmem, rig->offset, rig->from, len);
-        return err ? err : dowel_flush(rig->gmem);
+        err = dowel_put(ctx->gmem, ctx->offset, ctx->from, len);
+        return err ? err : dowel_flush(ctx->gmem);
     case ACCUMULATE:
-        err = dowel_accumulate(rig->gmem, rig->offset, rig->from, len / 8, DOWEL_DOUBLE);
-        return err ? err : dowel_flush(rig->gmem);
+        err = dowel_accumulate(ctx->gmem, ctx->offset, ctx->from, len / 8, DOWEL_DOUBLE);
+        return err ? err : dowel_flush(ctx->gmem);
     case ALLREDUCE:
-        return dowel_allreduce(rig->world, rig->from, rig->to, len / 8, DOWEL_DOUBLE, DOWEL_SUM);
+        return dowel_allreduce(ctx->world, ctx->from, ctx->to, len / 8, DOWEL_DOUBLE, DOWEL_SUM);
     case PLAIN_COPY:
-        memcpy(rig->to, rig->from, len);
+        memcpy(ctx->to, ctx->from, len);
         __asm__ volatile("" : : : "memory");
         return 0;
     case PLAIN_ADD:
-        rig->world->kernels->add[DOWEL_DOUBLE](rig->to, rig->from, len, NULL);
+        ctx->world->kernels->add[DOWEL_DOUBLE](ctx->to, ctx->from, len, NULL);
         return 0;
     case CURVES + FETCH_ADD:
-        return dowel_fetch_add(rig->gmem, rig->offset, 0, NULL);
+        return dowel_fetch_add(ctx->gmem, ctx->offset, 0, NULL);
+    case CURVES + BARRIER:
+        return dowel_barrier(ctx->world);
     default:
-        return dowel_barrier(rig->world);
+        return run_stream(ctx, (enum curve)(what - FIRST_STREAM));
     }
 }
 
-static int time_round(const struct rig *rig, int what, size_t len, uint64_t count, uint64_t *ns)
+static int time_round(const struct context *ctx, int what, size_t len, uint64_t count, uint64_t *ns)
 {
     const uint64_t began = dw_now();
     int err = 0;
 
     for (uint64_t i = 0; !err && i < count; i++)
-        err = act(rig, what, len);
+        err = run_once(ctx, what, len);
     *ns = dw_now() - began;
     if (!err && (what == ALLREDUCE || what == CURVES + BARRIER))
-        err = dowel_broadcast(rig->world, ns, sizeof(*ns), 0); /* So that all count alike. */
+        err = dowel_broadcast(ctx->world, ns, sizeof(*ns), 0); /* So that all count alike. */
     return err;
 }
 
@@ -76,38 +99,38 @@ static int by_value(const void *a, const void *b)
            (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-static int time_median(const struct rig *rig, int what, size_t len, double *ns)
+static int time_median(const struct context *ctx, int what, size_t len, double *ns)
 {
     uint64_t times[ROUNDS];
     uint64_t count = 1;
     /* The first call may open a connection, or fault pages in. */
-    int err = time_round(rig, what, len, 1, times);
+    int err = time_round(ctx, what, len, 1, times);
 
-    while (!err && !(err = time_round(rig, what, len, count, times)) && times[0] < ROUND / 2)
+    while (!err && !(err = time_round(ctx, what, len, count, times)) && times[0] < ROUND / 2)
         count *= 2;
-    for (size_t i = 1; !err && i < rig->rounds; i++)
-        err = time_round(rig, what, len, count, &times[i]);
+    for (size_t i = 1; !err && i < ctx->rounds; i++)
+        err = time_round(ctx, what, len, count, &times[i]);
     if (err)
         return err;
-    qsort(times, rig->rounds, sizeof(*times), by_value);
+    qsort(times, ctx->rounds, sizeof(*times), by_value);
 
-    const uint64_t median = times[rig->rounds / 2];
+    const uint64_t median = times[ctx->rounds / 2];
 
     *ns = (double)median / (double)count;
     return 0;
 }
 
-static int measure_one(const struct rig *rig, int what, size_t len, double *ns)
+static int measure_one(const struct context *ctx, int what, size_t len, double *ns)
 {
     const bool all = what == ALLREDUCE || what == CURVES + BARRIER;
-    const int err = all || dowel_team_rank(rig->world) == 0 ? time_median(rig, what, len, ns) : 0;
+    const int err = all || dowel_team_rank(ctx->world) == 0 ? time_median(ctx, what, len, ns) : 0;
 
-    return err ? err : dowel_barrier(rig->world);
+    return err ? err : dowel_barrier(ctx->world);
 }
 
-static int measure_all(const struct rig *rig, struct results *results)
+static int measure_all(const struct context *ctx, struct results *results)
 {
-    const bool leads = dowel_team_rank(rig->world) == 0;
+    const bool leads = dowel_team_rank(ctx->world) == 0;
     const bool watched = leads && isatty(STDERR_FILENO);
     int err = 0;
 
@@ -116,10 +139,17 @@ static int measure_all(const struct rig *rig, struct results *results)
             fprintf(stderr, "\r\033[Kmeasuring %s (%zu of %zu)",
                     format_size(results->sizes[i]).text, i + 1, results->nsizes);
         for (int curve = 0; !err && curve < CURVES; curve++)
-            err = measure_one(rig, curve, results->sizes[i], &results->ns[curve][i]);
+            err = measure_one(ctx, curve, results->sizes[i], &results->ns[curve][i]);
     }
     for (int point = 0; !err && point < LINE_AND_BACK; point++)
-        err = measure_one(rig, CURVES + point, 8, &results->point_ns[point]);
+        err = measure_one(ctx, CURVES + point, 8, &results->point_ns[point]);
+    for (int curve = 0; !err && curve < STREAMS; curve++) {
+        double ns = 0;
+
+        err = measure_one(ctx, FIRST_STREAM + curve, 8, &ns);
+        if (!err && leads)
+            results->message_rate[curve] = STREAM_CALLS * 1e9 / ns;
+    }
     if (!err && leads)
         results->point_ns[LINE_AND_BACK] = measure_line_and_back();
     if (watched)
@@ -131,19 +161,20 @@ int measure_curves(struct dowel_team *world, bool quick, struct results *results
 {
     const int last = dowel_team_size(world) - 1;
     const size_t most = dw_round_up(results->sizes[results->nsizes - 1], 4 * DW_KIB);
-    struct rig rig = {.world = world, .rounds = quick ? QUICK_ROUNDS : ROUNDS};
+    const size_t part = dw_max(most, (size_t)8 * STREAM_WORDS);
+    struct context ctx = {.world = world, .rounds = quick ? QUICK_ROUNDS : ROUNDS};
     struct dowel_gmem *buffers;
     /* As global memory, buffers too large for the machine are refused on every rank. */
     int err = dowel_gmem_create(world, 2 * most, NULL, &buffers);
 
     if (!err)
-        err = dowel_gmem_create(world, dowel_team_rank(world) == last ? most : 0, NULL, &rig.gmem);
+        err = dowel_gmem_create(world, dowel_team_rank(world) == last ? part : 0, NULL, &ctx.gmem);
     if (err)
         return err;
-    rig.from = dowel_gmem_local(buffers);
-    rig.to = rig.from + most;
+    ctx.from = dowel_gmem_local(buffers);
+    ctx.to = ctx.from + most;
     results->nranks = last + 1;
     results->path =
-        world->members[last].seat < 0 ? dw_net_provider(world->job->net) : "shared memory";
-    return measure_all(&rig, results);
+        world->members[last].local_rank < 0 ? dw_net_provider(world->job->net) : "shared memory";
+    return measure_all(&ctx, results);
 }

@@ -3,9 +3,9 @@
 #include <getopt.h>
 #include <stdio.h>
 
+#include "checks.h"
 #include "json.h"
 #include "options.h"
-#include "survey.h"
 
 static const char usage[] =
     "Usage: dowel info [--json]\n"
@@ -16,26 +16,52 @@ static const char usage[] =
     "\n"
     "  --json  Print one JSON object.\n";
 
-static void print_text(const char *name, const struct finding *finding)
+static void print_text(const char *name, const struct check_result *result)
 {
-    printf("%-11s %s\n", name, finding->text);
-    if (finding->has_cost)
+    printf("%-11s %s\n", name, result->text);
+    if (result->has_cost)
         printf("%11s cost: %.0f ns + %.3g ns a byte to pin, %.3g ns a byte to copy\n", "",
-               finding->cost.fixed_ns, finding->cost.ns_per_byte, finding->cost.copy_ns_per_byte);
-    if (*finding->fix)
-        printf("%11s fix: %s\n", "", finding->fix);
+               result->cost.fixed_ns, result->cost.ns_per_byte, result->cost.copy_ns_per_byte);
+    for (const struct offer *offer = result->offers; offer < result->offers + result->noffers;
+         offer++)
+        printf("%11s %s %s on %s (%s): %s\n", "",
+               offer->taken ? "taken:" : "passed over:", offer->provider, offer->domain,
+               offer->address, offer->why);
+    if (*result->fix)
+        printf("%11s fix: %s\n", "", result->fix);
 }
 
-static void print_json(const char *name, const struct finding *finding)
+static void print_json_offer(const struct offer *offer)
 {
-    printf("  \"%s\": {\"works\": %s, \"text\": ", name, finding->works ? "true" : "false");
-    json_string(finding->text);
+    const char *const members[][2] = {{"provider", offer->provider},
+                                      {"domain", offer->domain},
+                                      {"address", offer->address},
+                                      {"why", offer->why}};
+
+    printf("{\"taken\": %s", offer->taken ? "true" : "false");
+    for (size_t i = 0; i < sizeof(members) / sizeof(*members); i++) {
+        printf(", \"%s\": ", members[i][0]);
+        json_string(members[i][1]);
+    }
+    putchar('}');
+}
+
+static void print_json(const char *name, const struct check_result *result)
+{
+    printf("  \"%s\": {\"works\": %s, \"text\": ", name, result->works ? "true" : "false");
+    json_string(result->text);
     fputs(", \"fix\": ", stdout);
-    json_string(finding->fix);
-    if (finding->has_cost)
+    json_string(result->fix);
+    if (result->has_cost)
         printf(", \"cost\": {\"fixed_ns\": %.6g, \"ns_per_byte\": %.6g, "
                "\"copy_ns_per_byte\": %.6g}",
-               finding->cost.fixed_ns, finding->cost.ns_per_byte, finding->cost.copy_ns_per_byte);
+               result->cost.fixed_ns, result->cost.ns_per_byte, result->cost.copy_ns_per_byte);
+    for (int i = 0; i < result->noffers; i++) {
+        fputs(i ? ", " : ", \"offers\": [", stdout);
+        print_json_offer(&result->offers[i]);
+    }
+    if (result->noffers)
+        putchar(']');
     putchar('}');
 }
 
@@ -59,13 +85,13 @@ int info_command(int argc, char **argv)
         json_begin();
     else
         printf("%-11s %s\n", "version", dowel_version());
-    for (const struct subject *subject = subjects; subject->name; subject++) {
-        struct finding finding = {.fix = ""};
+    for (const struct check *check = checks; check->name; check++) {
+        struct check_result result = {.fix = ""};
 
-        subject->look(&finding);
-        (json ? print_json : print_text)(subject->name, &finding);
+        check->run(&result);
+        (json ? print_json : print_text)(check->name, &result);
         if (json)
-            puts(subject[1].name ? "," : "\n}");
+            puts(check[1].name ? "," : "\n}");
     }
     return 0;
 }

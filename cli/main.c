@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "bench.h"
+#include "check.h"
 #include "info.h"
 #include "options.h"
 #include "run.h"
@@ -14,6 +15,7 @@ static const char usage[] = "Usage: dowel COMMAND [ARGUMENT...]\n"
                             "\n"
                             "  run        Start a program as several ranks on this machine.\n"
                             "  info       Tell what Dowel will do on this machine.\n"
+                            "  check      Verify every operation on this machine or cluster.\n"
                             "  bench      Measure this machine or cluster.\n"
                             "  --version  Print the version.\n"
                             "  --help     Print this text. Each command has its own --help.\n";
@@ -24,6 +26,8 @@ static int dispatch(int argc, char **argv)
         return run_command(argc, argv);
     if (strcmp(argv[0], "info") == 0)
         return info_command(argc, argv);
+    if (strcmp(argv[0], "check") == 0)
+        return check_command(argc, argv);
     if (strcmp(argv[0], "bench") == 0)
         return bench_command(argc, argv);
     if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0)

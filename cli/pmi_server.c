@@ -7,10 +7,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/compiler.h"
-#include "base/fd.h"
-#include "base/parse.h"
 #include "boot/pmi_wire.h"
+#include "os/fd.h"
+#include "util/compiler.h"
+#include "util/parse.h"
 
 struct client {
     int fd;

@@ -1,5 +1,6 @@
-/* The front of `dowel run`: the process that the user sees and signals. A child, the keeper, runs
- * the job. Whichever of the two is killed, the other ends every process that the job started. */
+/* The frontend of `dowel run`: the process that the user sees and signals. A child, the supervisor,
+ * runs the job. Whichever of the two is killed, the other ends every process that the job started.
+ */
 #include "run.h"
 
 #include <fcntl.h>
@@ -11,11 +12,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/parse.h"
-#include "keeper.h"
+#include "boot/detect.h"
+#include "descendants.h"
 #include "options.h"
-#include "sweep.h"
-#include "transport/shm/node.h"
+#include "shm/node.h"
+#include "supervisor.h"
+#include "util/parse.h"
 
 static const char usage[] =
     "Usage: dowel run [-n RANKS] PROGRAM [ARGUMENT...]\n"
@@ -61,23 +63,23 @@ static void block_signals(sigset_t *blocked, sigset_t *original)
     sigprocmask(SIG_BLOCK, blocked, original);
 }
 
-static int forward_signals(const sigset_t *blocked, pid_t keeper, int link)
+static int forward_signals(const sigset_t *blocked, pid_t supervisor, int link)
 {
     int status;
 
-    while (waitpid(keeper, &status, WNOHANG) != keeper) {
+    while (waitpid(supervisor, &status, WNOHANG) != supervisor) {
         siginfo_t info;
 
         if (sigwaitinfo(blocked, &info) < 0 || info.si_signo == SIGCHLD)
             continue;
 
         /* A key pressed at the terminal signals the whole process group, ranks included. */
-        const struct signal_note note = {
+        const struct signal_message message = {
             .number = info.si_signo,
             .delivered = info.si_code == SI_KERNEL && info.si_signo != SIGHUP,
         };
 
-        send(link, &note, sizeof(note), MSG_NOSIGNAL | MSG_DONTWAIT);
+        send(link, &message, sizeof(message), MSG_NOSIGNAL | MSG_DONTWAIT);
     }
     return status;
 }
@@ -90,7 +92,7 @@ static void fill_standard_streams(void)
             return;
 }
 
-int run_job(int nranks, char **argv)
+static int run_job(int nranks, char **argv)
 {
     struct launch launch = {.nranks = nranks, .argv = argv};
     siginfo_t unused;
@@ -103,26 +105,27 @@ int run_job(int nranks, char **argv)
 
     /* After an exec, children of the former program may be here, and are not ours to kill. */
     const bool childless = waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) < 0;
-    const pid_t keeper = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) ? -1 : fork();
+    const pid_t supervisor =
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) ? -1 : fork();
 
-    if (keeper < 0) {
+    if (supervisor < 0) {
         perror("dowel run: cannot start");
         return EXIT_LAUNCHER;
     }
-    if (keeper == 0) {
+    if (supervisor == 0) {
         close(link[0]);
-        _exit(keep_job(&launch, link[1]));
+        _exit(supervise_job(&launch, link[1]));
     }
     close(link[1]);
 
-    const int status = forward_signals(&blocked, keeper, link[0]);
+    const int status = forward_signals(&blocked, supervisor, link[0]);
 
     if (WIFEXITED(status))
         return WEXITSTATUS(status);
     if (childless)
-        sweep_descendants();
-    fprintf(stderr, "dowel run: the job's keeper was killed by signal %d (%s)\n", WTERMSIG(status),
-            strsignal(WTERMSIG(status)));
+        kill_descendants();
+    fprintf(stderr, "dowel run: the job's supervisor was killed by signal %d (%s)\n",
+            WTERMSIG(status), strsignal(WTERMSIG(status)));
     return 128 + WTERMSIG(status);
 }
 
@@ -132,4 +135,17 @@ int run_command(int argc, char **argv)
     const int early = parse(argc, argv, &nranks);
 
     return early == GO_ON ? run_job(nranks, argv + optind) : early;
+}
+
+bool started_as_task(void)
+{
+    return dw_launcher_present() || dw_launcher_check_alone();
+}
+
+int run_command_as_job(int nranks, char **argv)
+{
+    static char self[] = "/proc/self/exe";
+
+    argv[-1] = self;
+    return run_job(nranks, argv - 1);
 }

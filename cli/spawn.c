@@ -21,9 +21,9 @@ static bool set_number(const char *name, int value)
 
 /* Returns only on failure, with errno set. */
 static void become_rank(const struct launch *launch, int rank, const struct rank_fds *fds,
-                        pid_t keeper)
+                        pid_t supervisor)
 {
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != keeper)
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != supervisor)
         return;
     if (rank > 0 && dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) < 0)
         return;
@@ -43,13 +43,13 @@ static void become_rank(const struct launch *launch, int rank, const struct rank
 
 int spawn_rank(const struct launch *launch, int rank, const struct rank_fds *fds, pid_t *pid)
 {
-    const pid_t keeper = getpid();
+    const pid_t supervisor = getpid();
     int report[2] = {-1, -1};
     int code = 0;
     const pid_t child = pipe2(report, O_CLOEXEC) ? -1 : fork();
 
     if (child == 0) {
-        become_rank(launch, rank, fds, keeper);
+        become_rank(launch, rank, fds, supervisor);
         code = errno;
         _exit(write(report[1], &code, sizeof(code)) < 0 ? EXIT_LAUNCHER : EXIT_NOT_RUNNABLE);
     }

@@ -1,4 +1,4 @@
-foreach(example gpu_handover hello matmul)
+foreach(example cache_client cache_server gpu_handover halo hello matmul)
     add_executable(${example} ${example}.c)
     target_link_libraries(${example} PRIVATE dowel::dowel ${CMAKE_DL_LIBS})
     dowel_strict(${example})

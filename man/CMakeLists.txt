@@ -5,7 +5,7 @@ if(NOT AWK)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/dowel/*.h)
-foreach(command main run info bench)
+foreach(command main run info check bench)
     list(APPEND sources ${PROJECT_SOURCE_DIR}/cli/${command}.c)
 endforeach()
 add_custom_command(OUTPUT written
@@ -18,6 +18,6 @@ add_custom_command(OUTPUT written
 add_custom_target(dowel_manual ALL DEPENDS written)
 install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/pages/ DESTINATION ${CMAKE_INSTALL_MANDIR})
 
-install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC
         PATTERN CMakeLists.txt EXCLUDE)

@@ -1,5 +1,10 @@
 # Writes the manual pages: one for each function of the public headers, from their comments, and one
 # for each command, from its --help.
+#
+# A function's comment has a summary of one sentence, a description, and @param, @return and @retval
+# lines. A header's first comment, and any later plain one, speak for the functions below them: each
+# takes their @param lines for parameters that it has, and their errors if it returns an int.
+# "@retval other" stands for the errors that are passed on from a callback or the system.
 # Usage: awk -v out=FOLDER -v version=VERSION -f pages.awk HEADER... COMMAND.c...
 
 function escaped(text) {
@@ -10,32 +15,54 @@ function escaped(text) {
     return text
 }
 
-# Indented lines are kept as they are, and @param and @retval become lists.
-function prose(text,    lines, count, i, line, result, kept, item, word) {
+# Indented lines are kept as they are.
+function prose(text,    lines, count, i, line, result, kept) {
+    gsub(/\n\n\n+/, "\n\n", text)
+    sub(/^\n+/, "", text)
+    sub(/\n+$/, "", text)
     count = split(escaped(text), lines, "\n")
     for (i = 1; i <= count; i++) {
         line = lines[i]
-        if (kept && line !~ /^ /)
-            result = result ".fi\n"
-        if (!kept && !item && line ~ /^ /)
-            result = result ".nf\n"
-        kept = !item && line ~ /^ /
-        if (line ~ /^@(param|retval) /) {
-            split(line, word, " ")
-            sub(/^@[a-z]+ +[^ ]+ +/, "", line)
-            line = ".TP\n." (word[1] == "@param" ? "I " : "B ") word[2] "\n" line
-            item = 1
-        } else if (line == "") {
-            line = i < count ? ".PP" : ""
-            item = 0
-        } else if (item) {
-            sub(/^ +/, "", line)
-        }
-        sub(/^@return /, "Returns: ", line)
-        if (line != "")
-            result = result line "\n"
+        if (kept != (line ~ /^ /))
+            result = result (kept ? ".fi\n" : ".nf\n")
+        kept = line ~ /^ /
+        result = result (line == "" ? ".PP" : line) "\n"
     }
     return result (kept ? ".fi\n" : "")
+}
+
+# Returns a comment's prose, and adds the rest to tagged["param NAME"], ["retval CODE"] and
+# ["return"]. Their names are listed in tags[].
+function untag(text,    lines, count, i, line, word, tag, result) {
+    count = split(text, lines, "\n")
+    for (i = 1; i <= count; i++) {
+        line = lines[i]
+        if (line ~ /^@/) {
+            split(line, word, " ")
+            tag = substr(word[1], 2) (word[1] == "@return" ? "" : " " word[2])
+            sub(word[1] == "@return" ? "^[^ ]+" : "^[^ ]+ +[^ ]+", "", line)
+            if (tag in tagged)
+                tagged[tag] = tagged[tag] "\n"
+            else
+                tags[++ntags] = tag
+        } else if (line !~ /^ /) {
+            tag = ""
+        }
+        if (tag == "") {
+            result = result line "\n"
+        } else {
+            sub(/^ +/, "", line)
+            tagged[tag] = tagged[tag] line "\n"
+        }
+    }
+    return result
+}
+
+# An error that has several causes gives each a line.
+function item(font, name, text) {
+    text = prose(text)
+    gsub(/\n\.PP\n/, "\n.br\n", text)
+    return ".TP\n." font " " escaped(name) "\n" text
 }
 
 function summary(text) {
@@ -62,24 +89,73 @@ function belongs(type, f,    text) {
     return type_header[type] == header_of[f] && text ~ /unsigned |_opt?s |int rank, /
 }
 
-function write_function(f,    file, type, other, section) {
-    file = begin_page(name_of[f], 3, about[f])
-    printf ".SH SYNOPSIS\n.nf\n#include <dowel/%s>\n\n%s.fi\n.SH DESCRIPTION\n%s", header_of[f],
-        escaped(declaration[f]), prose(about[f]) > file
+function parameters(f,    rest, name, result) {
+    rest = declaration[f]
+    while (match(rest, /[a-z_0-9]+[,)]/)) {
+        name = substr(rest, RSTART, RLENGTH - 1)
+        rest = substr(rest, RSTART + RLENGTH)
+        if (("param " name) in tagged)
+            result = result item("I", name, tagged["param " name])
+    }
+    return result
+}
+
+# In the order of their names.
+function retvals(pattern,    i, next_tag, last, result) {
+    do {
+        next_tag = ""
+        for (i = 1; i <= ntags; i++)
+            if (tags[i] ~ "^retval " pattern && tags[i] > last &&
+                (next_tag == "" || tags[i] < next_tag))
+                next_tag = tags[i]
+        if (next_tag != "")
+            result = result item("B", substr(next_tag, 8), tagged[next_tag])
+    } while ((last = next_tag) != "")
+    return result
+}
+
+function return_value(f,    result) {
+    if (declaration[f] ~ /^void [a-z]/)
+        return "None.\n"
+    if ("return" in tagged)
+        result = prose(tagged["return"])
+    result = result retvals("[^-o]")
+    if (declaration[f] !~ /^int /)
+        return result
+    return (result == "" ? "0 on success.\n" : result) ".PP\nA failure returns a negative errno, " \
+        "and sets no output.\n.BR dowel_last_error (3)\ndescribes it.\n"
+}
+
+function see_also(f, text,    other, result) {
+    for (other = 1; other <= functions; other++)
+        if (other != f && (header_of[other] == header_of[f] || index(text, name_of[other] "(")))
+            result = result ".BR " name_of[other] " (3),\n"
+    return result ".BR dowel (1)\n"
+}
+
+function write_function(f,    file, notes, group, own, returns, errors, type, section) {
+    split("", tagged)
+    ntags = 0
+    notes = untag(overview[header_of[f]])
+    group = untag(note_of[f])
+    if (declaration[f] !~ /^int /)
+        ntags = 0
+    own = untag(about[f])
+    returns = return_value(f)
+    errors = retvals("-") retvals("other")
+    if (errors == "" && declaration[f] !~ /^int /)
+        errors = "It returns no error code.\n"
+
+    file = begin_page(name_of[f], 3, own)
+    printf ".SH SYNOPSIS\n.nf\n#include <dowel/%s>\n\n%s.fi\n.SH DESCRIPTION\n%s%s", header_of[f],
+        escaped(declaration[f]), prose(own "\n" group), parameters(f) > file
     for (type = 1; type <= types; type++)
         if (belongs(type, f))
             printf "%s\n.nf\n%s.fi\n", (section++ ? ".PP" : ".SH TYPES"),
                 escaped(type_text[type]) > file
-    printf ".SH NOTES\n%s", prose(overview[header_of[f]] "\n" note_of[f]) > file
-    if (declaration[f] ~ /^int /)
-        print ".PP\nA failure gives a negative errno, sets no output, and is described by\n" \
-            ".BR dowel_last_error (3)." > file
+    printf ".SH RETURN VALUE\n%s.SH ERRORS\n%s.SH NOTES\n%s", returns, errors, prose(notes) > file
     printf ".PP\nBuild with\n.BR \"pkg\\-config \\-\\-cflags \\-\\-libs dowel\" .\n.SH SEE ALSO\n" \
-        ".ad l\n.nh\n" > file
-    for (other = 1; other <= functions; other++)
-        if (other != f && header_of[other] == header_of[f])
-            printf ".BR %s (3),\n", name_of[other] > file
-    print ".BR dowel (1)" > file
+        ".ad l\n.nh\n%s", see_also(f, about[f] note_of[f]) > file
     close(file)
 }
 
@@ -92,8 +168,8 @@ function write_command(name, help,    file, synopsis) {
     printf ".SH SYNOPSIS\n%s\n.SH DESCRIPTION\n%s.SH SEE ALSO\n", escaped(synopsis),
         prose(help) > file
     print (name != "dowel" ? ".BR dowel (1)" : \
-           ".BR dowel\\-run (1),\n.BR dowel\\-info (1),\n.BR dowel\\-bench (1),\n" \
-           ".BR dowel_init (3),\n.BR dowel_cache_create (3)") > file
+           ".BR dowel\\-run (1),\n.BR dowel\\-info (1),\n.BR dowel\\-check (1),\n" \
+           ".BR dowel\\-bench (1),\n.BR dowel_init (3),\n.BR dowel_cache_create (3)") > file
     close(file)
 }
 

@@ -83,45 +83,72 @@ enum { DOWEL_KEY_MAX = 64 }; /**< A packed key has at most this many bytes. */
 /**
  * Create a domain from callbacks.
  *
+ * Caches and pools call ops->pin to register a range with a device, and ops->unpin with the handle
+ * that it gave. The callbacks may call the cache.
+ *
  * @param ops     Copied.
+ * @param ctx     Passed to each callback.
  * @param domain  Set only on success; free with dowel_domain_destroy().
  *
- * @retval -EINVAL  pin or unpin is NULL, or the alignment or a flag is bad.
+ * @retval 0        Success.
+ * @retval -EINVAL  ops, domain, pin or unpin is NULL; or the size, the alignment or a flag is bad.
  * @retval -E2BIG   ops sets a field newer than this library.
+ * @retval -ENOMEM  Memory ran out.
  */
 DOWEL_API int dowel_domain_create(const struct dowel_domain_ops *ops, void *ctx,
                                   struct dowel_domain **domain);
 
 /**
- * Create a domain whose regions are memory regions of pd, which must outlive it.
+ * Create a domain whose regions are verbs memory regions.
  *
- * @retval -ENOENT  libibverbs cannot be loaded.
+ * It loads libibverbs, and takes its limits from the device. dowel_region_verbs() gives a region's
+ * keys.
+ *
+ * @param pd      Borrowed; must outlive the domain.
+ * @param domain  Set only on success; free with dowel_domain_destroy().
+ *
+ * @retval 0        Success.
+ * @retval -EINVAL  pd or domain is NULL.
+ * @retval -ENOENT  libibverbs cannot be loaded. Errors of ibv_query_device() are passed on.
+ * @retval -ENOMEM  Memory ran out.
  */
 DOWEL_API int dowel_domain_create_verbs(struct ibv_pd *pd, struct dowel_domain **domain);
 
 /**
- * Create a domain whose regions are memory regions of a libfabric domain, which must outlive it.
+ * Create a domain whose regions are libfabric memory regions.
  *
  * It is confined unless the provider is FI_THREAD_SAFE. libfabric has no right for atomics alone,
  * so DOWEL_REMOTE_ATOMIC needs both of the other remote rights.
  *
- * @param info  That from which fabric_domain was opened; not kept.
- * @param ep    What regions are bound to under FI_MR_ENDPOINT; otherwise it may be NULL.
+ * @param fabric_domain  Borrowed; must outlive the domain.
+ * @param info           That from which fabric_domain was opened; not kept.
+ * @param ep             What regions are bound to under FI_MR_ENDPOINT; otherwise it may be NULL.
+ * @param domain         Set only on success; free with dowel_domain_destroy().
+ *
+ * @retval 0        Success.
+ * @retval -EINVAL  A pointer that is needed is NULL.
+ * @retval -ENOMEM  Memory ran out.
  */
 DOWEL_API int dowel_domain_create_fabric(struct fid_domain *fabric_domain,
                                          const struct fi_info *info, struct fid_ep *ep,
                                          struct dowel_domain **domain);
 
 /**
- * Create a domain whose regions are fixed buffers of an io_uring, which must outlive it.
+ * Create a domain whose regions are fixed buffers of an io_uring.
  *
- * The domain owns the ring's table of buffers. Regions have no remote rights, and the kernel pins
- * only writable memory.
+ * The domain owns the ring's table of buffers, and the ring must outlive it. Regions have no remote
+ * rights, and the kernel pins only writable memory.
  *
  * @param setup_flags  The ring's IORING_SETUP_* flags. A single-issuer ring is confined.
  * @param nbuffers     The size of the table, up to 16,384; 0 means 1,024.
+ * @param domain       Set only on success; free with dowel_domain_destroy().
  *
- * @retval -EBUSY  The ring has buffers already.
+ * @retval 0         Success.
+ * @retval -EINVAL   domain is NULL, nbuffers is too large, or the kernel is older than 5.13.
+ * @retval -EBUSY    The ring has buffers already.
+ * @retval -EBADF    ring_fd is not open. Other errors of io_uring_register() are passed on.
+ * @retval -ENOTSUP  ring_fd is not an io_uring.
+ * @retval -ENOMEM   Memory ran out.
  */
 DOWEL_API int dowel_domain_create_uring(int ring_fd, unsigned setup_flags, unsigned nbuffers,
                                         struct dowel_domain **domain);
@@ -129,64 +156,152 @@ DOWEL_API int dowel_domain_create_uring(int ring_fd, unsigned setup_flags, unsig
 /**
  * Free a domain.
  *
- * @retval -EBUSY  Something still uses it; nothing was freed.
+ * Destroy its caches, and the pools that are attached to it, first. An io_uring loses its table of
+ * buffers; what else the domain borrowed is left as it was.
+ *
+ * @retval 0        Success.
+ * @retval -EINVAL  domain is NULL.
+ * @retval -EBUSY   Something still uses it; nothing was freed.
  */
 DOWEL_API int dowel_domain_destroy(struct dowel_domain *domain);
 
-/** Get the domain's name and limits. */
+/**
+ * Get a domain's name and limits.
+ *
+ * They are fixed at creation, and have the defaults filled in.
+ *
+ * @param info  Its size is set by the caller.
+ *
+ * @retval 0        Success.
+ * @retval -EINVAL  domain or info is NULL, or info->size is bad.
+ */
 DOWEL_API int dowel_domain_query(const struct dowel_domain *domain, struct dowel_domain_info *info);
 
 /**
- * Get the domain's cost. Unless one was set, the first call measures it, in a few milliseconds.
+ * Get what pinning and copying cost in a domain.
  *
+ * Unless a cost was set, the first call measures it, in a few milliseconds, by pinning and copying
+ * up to 1 MiB of its own.
+ *
+ * @retval 0         Success.
+ * @retval -EINVAL   domain or cost is NULL.
  * @retval -ENODATA  It is a device domain, whose cost must be set.
+ * @retval -EPERM    It is a ready-made domain that was inherited through fork().
+ * @retval -ENOMEM   Nothing could be mapped or pinned to measure with.
+ * @retval other     The domain's pin failed with that error.
  */
 DOWEL_API int dowel_domain_get_cost(struct dowel_domain *domain, struct dowel_cost *cost);
 
-/** Set the domain's cost, from finite values that are not negative. NULL has it measured anew. */
+/**
+ * Set what pinning and copying cost in a domain.
+ *
+ * dowel_domain_should_pin() then decides by these figures, and nothing is measured.
+ *
+ * @param cost  Copied; NULL has it measured anew.
+ *
+ * @retval 0        Success.
+ * @retval -EINVAL  domain is NULL, or a figure is negative or not finite.
+ */
 DOWEL_API int dowel_domain_set_cost(struct dowel_domain *domain, const struct dowel_cost *cost);
 
 /**
- * Pin, or copy? Compares pinning len bytes once with copying them `uses` times.
+ * Tell whether to pin a buffer or to copy it.
  *
- * @return 1 to pin, 0 to copy, or an error of dowel_domain_get_cost().
+ * It compares pinning len bytes once with copying them `uses` times, by the domain's cost, which
+ * the first call may measure.
+ *
+ * @retval 1         Pinning is cheaper.
+ * @retval 0         Copying is cheaper, or len is more than the domain can pin.
+ * @retval -EINVAL   domain is NULL.
+ * @retval -ENODATA  It is a device domain, whose cost must be set.
+ * @retval -EPERM    It is a ready-made domain that was inherited through fork().
+ * @retval -ENOMEM   Nothing could be mapped or pinned to measure with.
+ * @retval other     The domain's pin failed with that error.
  */
 DOWEL_API int dowel_domain_should_pin(struct dowel_domain *domain, size_t len, unsigned uses);
 
-/** The handle that the domain's pin gave for a region. */
+/**
+ * Get a region's handle.
+ *
+ * It is what the domain's pin callback gave, and is good while the region is held.
+ *
+ * @return The handle; NULL if region is NULL.
+ */
 DOWEL_API void *dowel_region_handle(const struct dowel_region *region);
 
-/** The start of the pinned range, which covers the one asked for. */
+/**
+ * Get the start of a region.
+ *
+ * The pinned range covers the one asked for, and may start before it.
+ *
+ * @return The address of its first byte; NULL if region is NULL.
+ */
 DOWEL_API void *dowel_region_addr(const struct dowel_region *region);
 
-/** The bytes in the pinned range. */
+/**
+ * Get the length of a region.
+ *
+ * The pinned range starts at dowel_region_addr(), and may be longer than the one asked for.
+ *
+ * @return Its bytes; 0 if region is NULL.
+ */
 DOWEL_API size_t dowel_region_len(const struct dowel_region *region);
 
-/** Get a region's verbs memory region and keys. Outputs may be NULL; another kind gives -EINVAL. */
+/**
+ * Get a region's verbs memory region and keys.
+ *
+ * They are good while the region is held. Do not deregister mr. Any output may be NULL.
+ *
+ * @retval 0        Success.
+ * @retval -EINVAL  region is NULL, or its domain is not from dowel_domain_create_verbs().
+ */
 DOWEL_API int dowel_region_verbs(const struct dowel_region *region, struct ibv_mr **mr,
                                  uint32_t *lkey, uint32_t *rkey);
 
-/** Get its libfabric region, descriptor and key. Outputs may be NULL; another kind gives -EINVAL.
+/**
+ * Get a region's libfabric memory region, descriptor and key.
+ *
+ * They are good while the region is held. Do not close mr. Any output may be NULL.
+ *
+ * @retval 0        Success.
+ * @retval -EINVAL  region is NULL, or its domain is not from dowel_domain_create_fabric().
  */
 DOWEL_API int dowel_region_fabric(const struct dowel_region *region, struct fid_mr **mr,
                                   void **desc, uint64_t *key);
 
-/** Get a region's io_uring buffer index, for sqe->buf_index. Another kind gives -EINVAL. */
+/**
+ * Get a region's index in its io_uring's table of buffers.
+ *
+ * Put it in sqe->buf_index of a fixed read or write. It is good while the region is held.
+ *
+ * @retval 0        Success.
+ * @retval -EINVAL  region is NULL, or its domain is not from dowel_domain_create_uring().
+ */
 DOWEL_API int dowel_region_uring(const struct dowel_region *region, uint16_t *index);
 
 /**
- * Pack a region's key into bytes that any machine can read. It is good while the region is held.
+ * Pack a region's key into bytes that any machine can read.
+ *
+ * Send them to a peer, which reads them with dowel_key_unpack(). The key is good while the region
+ * is held.
  *
  * @return The number of bytes written.
  *
+ * @retval -EINVAL   region or buf is NULL.
  * @retval -ENOTSUP  The domain has no keys.
  * @retval -ENOSPC   len is too small; DOWEL_KEY_MAX is always enough.
+ * @retval -EIO      The key callback gave a positive result. Its other errors are passed on.
  */
 DOWEL_API int dowel_key_pack(const struct dowel_region *region, void *buf, size_t len);
 
 /**
- * Read a packed key, for use in a domain of the same kind. Bytes after the key are ignored.
+ * Read a key that dowel_key_pack() wrote.
  *
+ * The domain must be of the same kind as the owner's. The peer names the owner's address a as
+ * key->remote_addr + (a - key->addr). Bytes after the key are ignored.
+ *
+ * @retval 0         Success.
+ * @retval -EINVAL   A pointer is NULL.
  * @retval -EBADMSG  It is truncated or altered. The checksum catches accidents, not forgery.
  * @retval -EPROTO   It has a later format.
  * @retval -EXDEV    It is from another kind of domain.

@@ -10,6 +10,8 @@
 #include <dowel/gmem.h>
 #include <dowel/gpu.h>
 #include <dowel/pool.h>
+#include <dowel/share.h>
+#include <dowel/signal.h>
 #include <dowel/team.h>
 #include <dowel/transfer.h>
 #include <dowel/view.h>

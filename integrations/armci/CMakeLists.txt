@@ -1,14 +1,15 @@
 # Defines NAME (shared), NAME_static and NAME_objects, for the MPI that a target brings.
 function(dowel_armci name mpi)
     set(here ${PROJECT_SOURCE_DIR}/integrations/armci)
-    set(sources completion.c contiguous.c group.c memory.c message.c mutex.c reduce.c runtime.c
-        strided.c vector.c)
+    set(sources contiguous.c directory.c fence.c group.c handle.c memory.c message.c mpi_check.c
+        mutex.c reduce.c runtime.c strided.c threads.c unaligned.c vector.c)
     list(TRANSFORM sources PREPEND ${here}/)
     add_library(${name}_objects OBJECT ${sources})
     set_target_properties(${name}_objects PROPERTIES
         POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
     target_include_directories(${name}_objects PRIVATE ${here}/include)
-    target_compile_options(${name}_objects PRIVATE -fno-semantic-interposition -fno-plt)
+    target_compile_options(${name}_objects PRIVATE
+        -fno-semantic-interposition -fno-plt -ffp-contract=off)
     target_link_libraries(${name}_objects PRIVATE dowel::dowel ${mpi})
     dowel_strict(${name}_objects)
 

@@ -1,4 +1,5 @@
 /* Contiguous transfers, single values, and read-modify-write. */
+#include "threads.h"
 #include "transfer.h"
 
 DWA_INLINE int issue(const struct dwa_transfer *t, struct dwa_place place, void *local, size_t len,
@@ -27,6 +28,10 @@ DWA_INLINE int move(struct dwa_transfer t, void *src, void *dst, int bytes)
 
     if (dwa_unlikely(!len))
         return 0;
+    if (dwa_is_unaligned(&t, (uintptr_t)dst)) {
+        dwa_add_unaligned(t, src, dst, len);
+        return 0;
+    }
 
     const struct dwa_place place = dwa_locate(t.call, remote, len, t.proc);
     const int err =
@@ -83,7 +88,8 @@ DWA_ALIAS(NbAcc);
 
 int dwa_raise_flag(int *flag, int value, int proc)
 {
-    PARMCI_AllFence();
+    if (dwa.unordered)
+        PARMCI_AllFence();
     return PARMCI_Put(&value, flag, sizeof(value), proc);
 }
 
@@ -100,6 +106,7 @@ void ARMCI_Copy(void *src, void *dst, int bytes)
         memmove(dst, src, (size_t)bytes);
 }
 
+/* A non-blocking put could read the value after the return, and a blocking one is as quick. */
 #define VALUES(Type, type)                                                            \
     type PARMCI_GetValue##Type(void *src, int proc)                                   \
     {                                                                                 \
@@ -113,7 +120,8 @@ void ARMCI_Copy(void *src, void *dst, int bytes)
     }                                                                                 \
     int PARMCI_NbPutValue##Type(type value, void *dst, int proc, armci_hdl_t *handle) \
     {                                                                                 \
-        return PARMCI_NbPut(&value, dst, sizeof(value), proc, handle);                \
+        (void)handle;                                                                 \
+        return PARMCI_Put(&value, dst, sizeof(value), proc);                          \
     }                                                                                 \
     DWA_ALIAS(GetValue##Type);                                                        \
     DWA_ALIAS(PutValue##Type);                                                        \
@@ -133,16 +141,20 @@ int PARMCI_Rmw(int op, void *local, void *remote, int value, int proc)
     int err;
 
     dwa_polled();
+    if (dwa_unlikely(op < ARMCI_FETCH_AND_ADD || op > ARMCI_SWAP_LONG))
+        dwa_die("ARMCI_Rmw: there is no operation %d", op);
+    if (dwa_unlikely((uintptr_t)remote & (len - 1))) {
+        dwa_rmw_unaligned(place, len, op >= ARMCI_SWAP, local, value);
+        return 0;
+    }
     if (op == ARMCI_FETCH_AND_ADD_LONG)
         err = dowel_fetch_add(gmem, place.offset, value, local);
     else if (op == ARMCI_FETCH_AND_ADD)
         err = dowel_fetch_add32(gmem, place.offset, value, local);
     else if (op == ARMCI_SWAP_LONG)
         err = dowel_swap(gmem, place.offset, *(int64_t *)local, local);
-    else if (op == ARMCI_SWAP)
-        err = dowel_swap32(gmem, place.offset, *(int32_t *)local, local);
     else
-        dwa_die("ARMCI_Rmw: there is no operation %d", op);
+        err = dowel_swap32(gmem, place.offset, *(int32_t *)local, local);
     dwa_conclude(&t, place.allocation, remote, len, err, (struct dowel_request){0});
     return 0;
 }

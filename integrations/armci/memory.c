@@ -1,172 +1,60 @@
 #include "memory.h"
 
-#include <pthread.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct dwa_directory *dwa_directories;
-
-/* Guards the directories and the slots. Readers take it only where threads may call at once. */
-static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
-
-static struct {
-    struct dwa_allocation **all;
-    uint32_t count;
-    uint32_t first_free; /* No lower one is. */
-} slots;
-
-void dwa_memory_open(void)
+static int compare_serials(const void *first, const void *second)
 {
-    dwa_directories = dwa_calloc((size_t)dwa.size, sizeof(*dwa_directories));
-    for (int proc = 0; proc < dwa.size; proc++) {
-        dwa_directories[proc].extents = dwa_calloc(2, sizeof(struct dwa_extent));
-        dwa_directories[proc].capacity = 2;
-    }
+    const int64_t a = ((const struct dwa_allocation *)first)->serial;
+    const int64_t b = ((const struct dwa_allocation *)second)->serial;
+
+    return (a > b) - (a < b);
 }
 
-void dwa_memory_close(void)
+static struct dwa_allocation *allocation_named(const struct dwa_group *group, int64_t serial)
 {
-    for (int proc = 0; proc < dwa.size; proc++)
-        free(dwa_directories[proc].extents);
-    for (uint32_t slot = 0; slot < slots.count; slot++)
-        free(slots.all[slot]);
-    free(dwa_directories);
-    free(slots.all);
-    memset(&slots, 0, sizeof(slots));
-}
+    const struct dwa_allocation key = {.serial = serial};
+    struct dwa_allocation *const *const found = tfind(&key, &group->allocations, compare_serials);
 
-/* How many extents start at or below the address. */
-static uint32_t count_below(const struct dwa_directory *directory, uintptr_t address)
-{
-    uint32_t low = 0;
-
-    for (uint32_t high = directory->count; low < high;) {
-        const uint32_t middle = low + (high - low) / 2;
-
-        if (directory->extents[middle].base <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-struct dwa_place dwa_locate_slowly(const char *call, const void *address, uint64_t len, int proc)
-{
-    struct dwa_extent extent = {0};
-
-    dwa_rank_in(call, &dwa.world, proc);
-    if (dwa.threaded)
-        pthread_rwlock_rdlock(&lock);
-
-    struct dwa_directory *const directory = &dwa_directories[proc];
-    const uint32_t below = count_below(directory, (uintptr_t)address);
-
-    if (below)
-        extent = directory->extents[below - 1];
-    if (dwa.threaded)
-        pthread_rwlock_unlock(&lock);
-    else if (below)
-        atomic_store_explicit(&directory->recent, below - 1, memory_order_relaxed);
-
-    const uint64_t at = (uintptr_t)address - extent.base;
-
-    if (at >= extent.size)
-        dwa_die("%s: the %ju bytes at %p are in no allocation of rank %d's", call, (uintmax_t)len,
-                address, proc);
-    if (len > extent.size - at)
-        dwa_die("%s: the %ju bytes at %p pass the end of rank %d's allocation of %ju bytes at %p",
-                call, (uintmax_t)len, address, proc, (uintmax_t)extent.size, (void *)extent.base);
-    return (struct dwa_place){extent.allocation, extent.offset + at};
-}
-
-int dwa_ask_in(uint32_t slot, dwa_ask_fn *ask, struct dowel_request request)
-{
-    pthread_rwlock_rdlock(&lock);
-
-    const struct dwa_allocation *const allocation = slot < slots.count ? slots.all[slot] : NULL;
-    const int err = allocation ? ask(allocation->gmem, request) : 0;
-
-    pthread_rwlock_unlock(&lock);
-    return err;
-}
-
-/* The new half is zeroed. */
-static void *doubled(void *array, uint32_t *count, size_t size)
-{
-    void *const larger = dwa_calloc(2 * (size_t)*count + 2, size);
-
-    if (array)
-        memcpy(larger, array, *count * size);
-    free(array);
-    *count = 2 * *count + 2;
-    return larger;
-}
-
-static void add_extent(struct dwa_directory *directory, struct dwa_extent extent)
-{
-    const uint32_t index = count_below(directory, extent.base);
-
-    if (directory->count + 1 == directory->capacity)
-        directory->extents = doubled(directory->extents, &directory->capacity, sizeof(extent));
-    memmove(&directory->extents[index + 1], &directory->extents[index],
-            (directory->count++ - index) * sizeof(extent));
-    directory->extents[index] = extent;
-}
-
-/* Entries past the count stay empty, since `recent` may be one of them. */
-static void remove_extent(struct dwa_directory *directory, uintptr_t base)
-{
-    const uint32_t next = count_below(directory, base);
-
-    memmove(&directory->extents[next - 1], &directory->extents[next],
-            (directory->count-- - next + 1) * sizeof(*directory->extents));
+    return found ? *found : NULL;
 }
 
 static void enter(struct dwa_allocation *allocation)
 {
     struct dwa_group *const group = allocation->group;
 
-    pthread_rwlock_wrlock(&lock);
-    while (slots.first_free < slots.count && slots.all[slots.first_free])
-        slots.first_free++;
-    if (slots.first_free == slots.count)
-        slots.all = doubled(slots.all, &slots.count, sizeof(struct dwa_allocation *));
-    allocation->slot = slots.first_free;
-    slots.all[allocation->slot] = allocation;
-    for (int rank = 0; rank < dowel_team_size(group->team); rank++)
-        if (allocation->bases[rank])
-            add_extent(&dwa_directories[group->procs[rank]],
-                       (struct dwa_extent){allocation->bases[rank],
-                                           dowel_gmem_size(allocation->gmem, rank),
-                                           dowel_gmem_offset(allocation->gmem, rank), allocation});
-    pthread_rwlock_unlock(&lock);
+    for (int rank = 0; rank < group->size; rank++) {
+        const struct dwa_extent extent = {allocation->bases[rank],
+                                          dowel_gmem_size(allocation->gmem, rank),
+                                          dowel_gmem_offset(allocation->gmem, rank),
+                                          {allocation}};
+
+        if (extent.base)
+            dwa_directory_add(group->procs[rank], extent);
+        else
+            allocation->has_empty_part = true;
+    }
     allocation->serial = ++group->allocations_ever;
-    allocation->older = group->newest;
-    if (group->newest)
-        group->newest->newer = allocation;
-    group->newest = allocation;
+    if (!tsearch(allocation, &group->allocations, compare_serials))
+        dwa_die("ARMCI_Malloc: there is no memory for the list of allocations");
+    group->users++;
 }
 
 static void strike(const struct dwa_allocation *allocation)
 {
     struct dwa_group *const group = allocation->group;
 
-    pthread_rwlock_wrlock(&lock);
-    for (int rank = 0; rank < dowel_team_size(group->team); rank++)
+    for (int rank = 0; rank < group->size; rank++)
         if (allocation->bases[rank])
-            remove_extent(&dwa_directories[group->procs[rank]], allocation->bases[rank]);
-    slots.all[allocation->slot] = NULL;
-    if (allocation->slot < slots.first_free)
-        slots.first_free = allocation->slot;
-    pthread_rwlock_unlock(&lock);
-    *(allocation->newer ? &allocation->newer->older : &group->newest) = allocation->older;
-    if (allocation->older)
-        allocation->older->newer = allocation->newer;
+            dwa_directory_remove(group->procs[rank], allocation->bases[rank]);
+    tdelete(allocation, &group->allocations, compare_serials);
 }
 
 int ARMCI_Malloc_group(void **bases, armci_size_t bytes, ARMCI_Group *group)
 {
+    static const struct dowel_gmem_opts opts = {.size = sizeof(opts),
+                                                .flags = DOWEL_GMEM_BORROW_SOURCES};
     struct dwa_group *const shared = dwa_group_of(__func__, group);
     const size_t list = (size_t)group->size * sizeof(*bases);
     struct dowel_gmem *gmem;
@@ -174,7 +62,7 @@ int ARMCI_Malloc_group(void **bases, armci_size_t bytes, ARMCI_Group *group)
     if (bytes < 0)
         dwa_die("ARMCI_Malloc: the size is %ld", bytes);
 
-    const int err = dowel_gmem_create(shared->team, (size_t)bytes, NULL, &gmem);
+    const int err = dowel_gmem_create(shared->team, (size_t)bytes, &opts, &gmem);
 
     memset(bases, 0, list);
     if (err == -ENOMEM || err == -EFBIG) {
@@ -203,27 +91,36 @@ int ARMCI_Free_group(void *base, ARMCI_Group *group)
 {
     struct dwa_group *const shared = dwa_group_of(__func__, group);
     struct dwa_allocation *allocation =
-        base ? dwa_locate("ARMCI_Free", base, 1, dwa.rank).allocation : shared->newest;
+        base ? dwa_locate("ARMCI_Free", base, 1, dwa.rank).allocation : NULL;
 
     if (base && (allocation->group != shared || allocation->bases[group->rank] != (uintptr_t)base))
         dwa_die("ARMCI_Free: %p is not the start of an allocation of this group's", base);
 
-    /* A rank that has nothing learns from the others which one is meant. */
+    /* A rank that has nothing learns from the others which one is meant. Without such a rank, Dowel
+     * notices if they disagree. */
     int64_t serial = base ? allocation->serial : 0;
 
-    dwa_check("ARMCI_Free",
-              dowel_allreduce(shared->team, &serial, &serial, 1, DOWEL_INT64, DOWEL_MAX));
+    if (!base || allocation->has_empty_part)
+        dwa_check("ARMCI_Free",
+                  dowel_allreduce(shared->team, &serial, &serial, 1, DOWEL_INT64, DOWEL_MAX));
     if (!serial)
         return 0;
-    while (!base && allocation && allocation->serial != serial)
-        allocation = allocation->older;
+    if (!base)
+        allocation = allocation_named(shared, serial);
     if (!allocation || allocation->serial != serial)
         dwa_die("ARMCI_Free: the ranks name different allocations; this one gave %p", base);
-    PARMCI_AllFence();
+    dwa_retire_requests();
     strike(allocation);
     dwa_check("ARMCI_Free", dowel_gmem_destroy(allocation->gmem));
     free(allocation);
+    shared->users--;
     return 0;
+}
+
+void dwa_allocations_close(struct dwa_group *group)
+{
+    tdestroy(group->allocations, free);
+    group->allocations = NULL;
 }
 
 int PARMCI_Malloc(void **bases, armci_size_t bytes)

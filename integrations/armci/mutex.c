@@ -1,11 +1,11 @@
 /* A mutex is a byte of global memory, and is held as a read-write view of it. */
 #include <pthread.h>
+#include <search.h>
 #include <stdlib.h>
 
-#include "runtime.h"
+#include "threads.h"
 
 struct hold {
-    struct hold *next;
     const struct armcix_mutex_hdl_s *set;
     uint64_t offset;
     struct dowel_view *view;
@@ -17,8 +17,18 @@ struct armcix_mutex_hdl_s {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Guards the holds. */
-static struct hold *holds;
+static void *holds;                                      /* A tsearch() tree. */
 static armcix_mutex_hdl_t world_set;
+
+static int compare_holds(const void *first, const void *second)
+{
+    const struct hold *const a = first;
+    const struct hold *const b = second;
+
+    if (a->set != b->set)
+        return (uintptr_t)a->set < (uintptr_t)b->set ? -1 : 1;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
 
 armcix_mutex_hdl_t ARMCIX_Create_mutexes_hdl(int count, ARMCI_Group *group)
 {
@@ -30,7 +40,7 @@ armcix_mutex_hdl_t ARMCIX_Create_mutexes_hdl(int count, ARMCI_Group *group)
     dwa_check("ARMCI_Create_mutexes",
               dowel_gmem_create(shared->team, (size_t)count, NULL, &set->gmem));
     set->group = *group;
-    shared->mutex_sets++;
+    shared->users++;
     return set;
 }
 
@@ -39,7 +49,7 @@ int ARMCIX_Destroy_mutexes_hdl(armcix_mutex_hdl_t set)
     if (!set)
         dwa_die("ARMCI_Destroy_mutexes: none have been created");
     dwa_check("ARMCI_Destroy_mutexes", dowel_gmem_destroy(set->gmem));
-    dwa_group_of(__func__, &set->group)->mutex_sets--;
+    dwa_group_of(__func__, &set->group)->users--;
     free(set);
     return 0;
 }
@@ -71,8 +81,9 @@ static int take(const struct armcix_mutex_hdl_s *set, int mutex, int proc, unsig
     struct hold *const hold = dwa_calloc(1, sizeof(*hold));
 
     pthread_mutex_lock(&lock);
-    *hold = (struct hold){holds, set, offset, view};
-    holds = hold;
+    *hold = (struct hold){set, offset, view};
+    if (!tsearch(hold, &holds, compare_holds))
+        dwa_die("ARMCI_Lock: out of memory");
     pthread_mutex_unlock(&lock);
     return 0;
 }
@@ -90,31 +101,35 @@ int ARMCIX_Trylock_hdl(armcix_mutex_hdl_t set, int mutex, int proc)
 
 void ARMCIX_Unlock_hdl(armcix_mutex_hdl_t set, int mutex, int proc)
 {
-    const uint64_t offset = offset_of("ARMCI_Unlock", set, mutex, proc);
-    struct hold **link = &holds;
+    const struct hold key = {set, offset_of("ARMCI_Unlock", set, mutex, proc), NULL};
 
     PARMCI_AllFence();
     pthread_mutex_lock(&lock);
-    while (*link && ((*link)->set != set || (*link)->offset != offset))
-        link = &(*link)->next;
 
-    struct hold *const hold = *link;
+    struct hold *const *const found = (struct hold *const *)tfind(&key, &holds, compare_holds);
 
-    if (!hold)
+    if (!found)
         dwa_die("ARMCI_Unlock: this rank does not hold rank %d's mutex %d", proc, mutex);
-    *link = hold->next;
+
+    struct hold *const hold = *found;
+
+    tdelete(&key, &holds, compare_holds);
     pthread_mutex_unlock(&lock);
     dwa_check("ARMCI_Unlock", dowel_release(hold->view));
+    free(hold);
+}
+
+static void end_hold(void *hold)
+{
+    dwa_check("ARMCI_Finalize", dowel_release(((struct hold *)hold)->view));
     free(hold);
 }
 
 /* Dowel frees the memories as it ends, once no view is open. */
 void dwa_mutexes_close(void)
 {
-    for (struct hold *hold; (hold = holds); free(hold)) {
-        holds = hold->next;
-        dwa_check("ARMCI_Finalize", dowel_release(hold->view));
-    }
+    tdestroy(holds, end_hold);
+    holds = NULL;
     free(world_set);
     world_set = NULL;
 }

@@ -6,7 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "memory.h"
+#include "directory.h"
+#include "threads.h"
 
 struct dwa_runtime dwa;
 
@@ -57,6 +58,7 @@ static bool mpi_is_running(void)
     int started;
     int ended;
 
+    dwa_check_mpi_library();
     MPI_Initialized(&started);
     MPI_Finalized(&ended);
     return started && !ended;
@@ -134,6 +136,7 @@ int PARMCI_Init_thread_comm(int level, MPI_Comm comm)
     }
     if (!mpi_is_running())
         dwa_die("ARMCI_Init: MPI must be initialised first");
+    dwa_check_launcher();
     MPI_Query_thread(&provided);
     any_thread_may_probe = provided == MPI_THREAD_MULTIPLE;
     starter = pthread_self();
@@ -147,9 +150,11 @@ int PARMCI_Init_thread_comm(int level, MPI_Comm comm)
                                .rank = opts.rank,
                                .size = opts.nranks,
                                .threaded = level == MPI_THREAD_MULTIPLE || any_thread_may_probe};
+    dwa.unordered = dwa.threaded;
     dwa_group_open(&dwa.world, own, team);
     dwa.preferred = dwa.world;
-    dwa_memory_open();
+    dwa_directories_open();
+    dwa_threads_open();
     return 0;
 }
 DWA_ALIAS(Init_thread_comm);
@@ -194,7 +199,8 @@ int PARMCI_Finalize(void)
     dwa_mutexes_close();
     PARMCI_AllFence();
     dwa_check("ARMCI_Finalize", dowel_finalize(dwa_group_of("ARMCI_Finalize", &dwa.world)->team));
-    dwa_memory_close();
+    dwa_threads_close();
+    dwa_directories_close();
     dwa_groups_close();
     MPI_Comm_free(&dwa.world.comm);
     MPI_Comm_free(&silence);

@@ -10,6 +10,7 @@
 #include "armcix.h"
 
 #define DWA_INLINE static inline __attribute__((always_inline))
+#define DWA_HIDDEN __attribute__((visibility("hidden")))
 #define dwa_unlikely(x) __builtin_expect(!!(x), 0)
 
 /* Defines the name that a profiler may replace. */
@@ -21,9 +22,12 @@ struct dwa_allocation;
 /* What all copies of an ARMCI_Group share. Their grp_to_abs leads here. */
 struct dwa_group {
     struct dowel_team *team;
-    struct dwa_allocation *newest;
+    void *allocations; /* A tsearch() tree, by serial. */
     int64_t allocations_ever;
-    size_t mutex_sets;
+    int size;
+    int64_t id;           /* The same on all its ranks, and no other group's. */
+    bool freed;           /* By this rank. */
+    _Atomic size_t users; /* Its allocations and sets of mutexes. */
     struct dwa_group *next;
     int procs[]; /* grp_to_abs, and then abs_to_grp. */
 };
@@ -32,12 +36,14 @@ struct dwa_runtime {
     int depth; /* Of nested calls of ARMCI_Init(). */
     int rank;
     int size;
-    bool threaded; /* Several threads may call at once. */
+    bool threaded;  /* Several threads may call at once. */
+    bool unordered; /* A put could overtake an operation since the last fence. Always, if threaded.
+                     */
     ARMCI_Group world;
     ARMCI_Group preferred;
 };
 
-extern struct dwa_runtime dwa __attribute__((visibility("hidden")));
+extern struct dwa_runtime dwa DWA_HIDDEN;
 
 /* Print a sentence, with this rank. */
 __attribute__((cold, format(printf, 1, 2))) void dwa_complain(const char *format, ...);
@@ -55,17 +61,6 @@ DWA_INLINE void dwa_check(const char *call, int err)
 /* Zeroed, or the job is aborted. */
 void *dwa_calloc(size_t count, size_t size);
 
-/* A program that polls a remote word waits too, and its messages must move meanwhile. */
-DWA_INLINE void dwa_polled(void)
-{
-    static _Atomic uint32_t polls;
-    const uint32_t count = atomic_load_explicit(&polls, memory_order_relaxed) + 1;
-
-    atomic_store_explicit(&polls, count, memory_order_relaxed);
-    if (dwa_unlikely(count % 1024 == 0))
-        ARMCIX_Progress();
-}
-
 /* group.c */
 
 /* Takes comm and team, which may be MPI_COMM_NULL and NULL. */
@@ -77,6 +72,17 @@ struct dwa_group *dwa_group_of(const char *call, const ARMCI_Group *group);
 
 /* Likewise, unless proc is. */
 int dwa_rank_in(const char *call, const ARMCI_Group *group, int proc);
+
+/* memory.c */
+void dwa_allocations_close(struct dwa_group *group);
+
+/* mpi_check.c */
+
+/* Exits unless the program's MPI has the ABI that this library was built for. */
+void dwa_check_mpi_library(void);
+
+/* Aborts if a launcher has started several processes, and MPI takes this one for the whole job. */
+void dwa_check_launcher(void);
 
 /* mutex.c */
 void dwa_mutexes_close(void);

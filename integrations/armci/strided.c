@@ -1,3 +1,4 @@
+#include "threads.h"
 #include "transfer.h"
 
 struct side {
@@ -13,12 +14,14 @@ struct patch {
 };
 
 /* Whether Dowel takes it in one call. */
-static bool is_plain(const struct patch *patch)
+static bool is_plain(const struct dwa_transfer *t, const struct patch *patch)
 {
-    bool plain = patch->levels <= DOWEL_MAX_DIMS;
+    bool plain =
+        patch->levels <= DOWEL_MAX_DIMS && !dwa_is_unaligned(t, (uintptr_t)patch->remote.base);
 
     for (int i = 0; plain && i < patch->levels; i++)
-        plain = patch->local.strides[i] >= 0 && patch->remote.strides[i] >= 0;
+        plain = patch->local.strides[i] >= 0 && patch->remote.strides[i] >= 0 &&
+                !dwa_is_unaligned(t, (uintptr_t)patch->remote.strides[i]);
     return plain;
 }
 
@@ -65,12 +68,13 @@ static struct patch slice_of(struct patch patch, int index)
 
 static void move_patch(const struct dwa_transfer *t, struct patch patch)
 {
-    if (is_plain(&patch)) {
+    if (is_plain(t, &patch))
         move_plain(t, &patch);
-        return;
-    }
-    for (int i = 0; i < patch.count[patch.levels]; i++)
-        move_patch(t, slice_of(patch, i));
+    else if (!patch.levels)
+        dwa_add_unaligned(*t, patch.local.base, patch.remote.base, (size_t)patch.count[0]);
+    else
+        for (int i = 0; i < patch.count[patch.levels]; i++)
+            move_patch(t, slice_of(patch, i));
 }
 
 static int move(struct dwa_transfer t, ARMCI_STRIDES)

@@ -8,6 +8,11 @@
 
 enum dwa_action { DWA_GET, DWA_PUT, DWA_ADD };
 
+/* Where a non-blocking call puts its handle, which may be NULL. */
+struct dwa_later {
+    armci_hdl_t *handle;
+};
+
 struct dwa_transfer {
     const char *call;
     enum dwa_action action;
@@ -17,7 +22,8 @@ struct dwa_transfer {
     /* For an accumulate. */
     enum dowel_type type;
     unsigned size_shift;
-    const void *scale; /* NULL for 1. */
+    unsigned unaligned_bits; /* A complex number is aligned as its component. */
+    const void *scale;       /* NULL for 1. */
 };
 
 DWA_INLINE struct dwa_transfer dwa_copying(const char *call, enum dwa_action action, int proc,
@@ -32,6 +38,7 @@ DWA_INLINE struct dwa_transfer dwa_adding(const char *call, int type, const void
     static const struct {
         enum dowel_type type;
         unsigned size_shift;
+        unsigned unaligned_bits;
         union {
             int32_t int32;
             int64_t int64;
@@ -39,12 +46,12 @@ DWA_INLINE struct dwa_transfer dwa_adding(const char *call, int type, const void
             double reals64[2];
         } one;
     } types[] = {
-        [ARMCI_ACC_INT] = {DOWEL_INT32, 2, {.int32 = 1}},
-        [ARMCI_ACC_LNG] = {DOWEL_INT64, 3, {.int64 = 1}},
-        [ARMCI_ACC_FLT] = {DOWEL_FLOAT, 2, {.reals32 = {1}}},
-        [ARMCI_ACC_DBL] = {DOWEL_DOUBLE, 3, {.reals64 = {1}}},
-        [ARMCI_ACC_CPL] = {DOWEL_COMPLEX_FLOAT, 3, {.reals32 = {1}}},
-        [ARMCI_ACC_DCP] = {DOWEL_COMPLEX_DOUBLE, 4, {.reals64 = {1}}},
+        [ARMCI_ACC_INT] = {DOWEL_INT32, 2, 3, {.int32 = 1}},
+        [ARMCI_ACC_LNG] = {DOWEL_INT64, 3, 7, {.int64 = 1}},
+        [ARMCI_ACC_FLT] = {DOWEL_FLOAT, 2, 3, {.reals32 = {1}}},
+        [ARMCI_ACC_DBL] = {DOWEL_DOUBLE, 3, 7, {.reals64 = {1}}},
+        [ARMCI_ACC_CPL] = {DOWEL_COMPLEX_FLOAT, 3, 3, {.reals32 = {1}}},
+        [ARMCI_ACC_DCP] = {DOWEL_COMPLEX_DOUBLE, 4, 7, {.reals64 = {1}}},
     };
 
     if (dwa_unlikely(type < ARMCI_ACC_INT || type > ARMCI_ACC_DCP || !scale))
@@ -56,8 +63,14 @@ DWA_INLINE struct dwa_transfer dwa_adding(const char *call, int type, const void
                        : shift == 2 ? !memcmp(scale, one, 4)
                                     : !memcmp(scale, one, 16);
 
-    return (struct dwa_transfer){
-        call, DWA_ADD, proc, later, types[type].type, shift, plain ? NULL : scale};
+    return (struct dwa_transfer){call,
+                                 DWA_ADD,
+                                 proc,
+                                 later,
+                                 types[type].type,
+                                 shift,
+                                 types[type].unaligned_bits,
+                                 plain ? NULL : scale};
 }
 
 /* The length of a run, or aborts. */
@@ -76,10 +89,26 @@ DWA_INLINE void dwa_conclude(const struct dwa_transfer *transfer, struct dwa_all
     if (dwa_unlikely(err))
         dwa_die("%s of %ju bytes at %p on rank %d: %s", transfer->call, (uintmax_t)len, remote,
                 transfer->proc, dowel_last_error());
-    dwa_issued(allocation, transfer->action != DWA_GET, transfer->later, request);
+    if (transfer->action != DWA_GET || request.id)
+        dwa_needs_fence(allocation);
+    /* An accumulate may be waiting at its owner for another rank's unaligned one. */
+    if ((transfer->action == DWA_ADD || request.id) && dwa_unlikely(!dwa.unordered))
+        dwa.unordered = true;
+    if (dwa_unlikely(request.id) && transfer->later && transfer->later->handle)
+        dwa_remember(transfer->call, transfer->later->handle, allocation->gmem, request);
 }
 
-/* Complete all earlier writes, and then set the flag. */
+/* Whether Dowel would refuse an accumulate with this address or stride. */
+DWA_INLINE bool dwa_is_unaligned(const struct dwa_transfer *transfer, uintptr_t bytes)
+{
+    return dwa_unlikely(bytes & transfer->unaligned_bits);
+}
+
+/* unaligned.c: these are complete on return. */
+void dwa_add_unaligned(struct dwa_transfer transfer, const void *src, void *dst, size_t len);
+void dwa_rmw_unaligned(struct dwa_place place, size_t len, bool swaps, void *local, int value);
+
+/* Set the flag, after all earlier operations on its owner. */
 int dwa_raise_flag(int *flag, int value, int proc);
 
 #endif

@@ -29,6 +29,7 @@ static void issue(const struct dwa_transfer *t, struct list *list)
         err = dowel_accumulate_scattered(gmem, DOWEL_GLOBAL, list->spans, list->count, t->type,
                                          t->scale, later);
     dwa_conclude(t, list->allocation, list->first, list->spans->len, err, request);
+    list->allocation = NULL;
     list->count = 0;
 }
 
@@ -50,6 +51,12 @@ static int move(struct dwa_transfer t, const armci_giov_t *vectors, int count)
         const size_t len = dwa_run_length(&t, vector->bytes);
 
         for (int i = 0; len && i < vector->ptr_array_len; i++) {
+            if (dwa_is_unaligned(&t, (uintptr_t)remote[i])) {
+                issue(&t, &list);
+                dwa_add_unaligned(t, local[i], remote[i], len);
+                continue;
+            }
+
             const struct dwa_place place = dwa_locate(t.call, remote[i], len, t.proc);
 
             if (place.allocation != list.allocation) {

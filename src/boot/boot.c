@@ -6,14 +6,16 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "base/parse.h"
-#include "base/wait.h"
-#include "boot/launcher.h"
+#include "boot/detect.h"
+#include "boot/gather.h"
+#include "os/cancel.h"
+#include "os/load.h"
+#include "os/wait.h"
+#include "util/error.h"
 
 #define DEFAULT_TIMEOUT_MS ((uint64_t)10 * 60 * 1000)
 #define LONGEST_TIMEOUT_MS ((uint64_t)1 << 40)
-#define GOODBYE_TIMEOUT (5000 * DW_MS)
+#define DISCONNECT_TIMEOUT (5000 * DW_MS)
 
 /* Launchers accept one connection in a process's life. It therefore stays open until exit, which
  * lets a program join again after dowel_finalize(). */
@@ -30,38 +32,42 @@ static struct {
     bool out_of_step;    /* An exchange failed, so replies may no longer match requests. */
 } link_state = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* Without the goodbye the launcher ends the whole job, which is right for a rank that quit early.
- */
-static void say_goodbye(int status, void *unused)
+/* Otherwise the launcher ends the whole job, which is right for a rank that quit early. */
+static void disconnect_at_exit(int status, void *unused)
 {
+    DW_NO_CANCEL();
     (void)unused;
     if (link_state.owner != getpid() || pthread_mutex_trylock(&link_state.lock))
         return;
     if (!link_state.unfinished)
-        link_state.launcher->disconnect(dw_now() + GOODBYE_TIMEOUT);
-    else if (status % 256 == 0 && link_state.launcher->confess)
-        link_state.launcher->confess();
+        link_state.launcher->disconnect(dw_now() + DISCONNECT_TIMEOUT);
+    else if (status % 256 == 0 && link_state.launcher->report_failure)
+        link_state.launcher->report_failure();
     pthread_mutex_unlock(&link_state.lock);
 }
 
-static int connect_once(const struct dw_launcher *launcher, uint64_t deadline)
+static int connect_once(uint64_t deadline)
 {
+    const struct dw_launcher *launcher;
+
     if (link_state.out_of_step)
         return dw_fail(-ECONNRESET, "an earlier exchange with the %s launcher failed",
-                       launcher->name);
+                       link_state.launcher->name);
     if (link_state.launcher)
         return 0;
 
-    const int err = launcher->connect(&link_state.rank, &link_state.size, deadline);
+    int err = dw_launcher_choose(&launcher);
 
+    if (!err)
+        err = launcher->connect(&link_state.rank, &link_state.size, deadline);
     if (err)
         return err;
     link_state.launcher = launcher;
     link_state.owner = getpid();
-    return on_exit(say_goodbye, NULL) ? dw_fail_alloc("an exit handler") : 0;
+    return on_exit(disconnect_at_exit, NULL) ? dw_fail_alloc("an exit handler") : 0;
 }
 
-static int open_launcher(struct dw_boot *boot, const struct dw_launcher *launcher)
+static int open_launcher(struct dw_boot *boot)
 {
     if (link_state.owner && link_state.owner != getpid())
         return dw_fail(-EPERM, "a forked child cannot use its parent's launcher; give it an "
@@ -69,7 +75,7 @@ static int open_launcher(struct dw_boot *boot, const struct dw_launcher *launche
 
     pthread_mutex_lock(&link_state.lock);
 
-    const int err = connect_once(launcher, boot->deadline);
+    const int err = connect_once(boot->deadline);
 
     if (!err) {
         link_state.unfinished++;
@@ -98,55 +104,37 @@ static int open_callback(struct dw_boot *boot, const struct dowel_init_opts *opt
     return 0;
 }
 
-/* Each copy would otherwise believe itself to be the whole job. */
-static int check_really_alone(void)
-{
-    static const char *const sizes[] = {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"};
-    int size;
-
-    for (size_t i = 0; i < DW_COUNT(sizes); i++)
-        if (dw_parse_int(getenv(sizes[i]), 2, INT32_MAX, &size))
-            return dw_fail(-EINVAL, "%s is %d, but the launcher set neither PMIX_RANK nor PMI_FD",
-                           sizes[i], size);
-    if (getenv("PMI_PORT"))
-        return dw_fail(-EINVAL, "the launcher set PMI_PORT; have it pass PMI_FD instead");
-    return 0;
-}
-
 int dw_boot_open(struct dw_boot *boot, const struct dowel_init_opts *opts)
 {
-    static const struct dw_launcher *const launchers[] = {&dw_launcher_pmix, &dw_launcher_pmi};
     const uint64_t timeout_ms = opts->timeout_ms ? opts->timeout_ms : DEFAULT_TIMEOUT_MS;
 
     *boot = (struct dw_boot){
         .name = "no launcher",
         .size = 1,
-        .chore = {opts->idle, opts->ctx},
+        .idle_hook = {opts->idle, opts->ctx},
         .deadline = dw_now() + dw_min(timeout_ms, LONGEST_TIMEOUT_MS) * DW_MS,
     };
+
+    /* The connection, its exit handler and each thread's counters serve the next job too. */
+    const int err = dw_stay_loaded();
+
+    if (err)
+        return err;
     if (opts->allgather || opts->rank || opts->nranks)
         return open_callback(boot, opts);
-    for (size_t i = 0; i < DW_COUNT(launchers); i++)
-        if (getenv(launchers[i]->variable))
-            return open_launcher(boot, launchers[i]);
-    return check_really_alone();
+    return dw_launcher_present() ? open_launcher(boot) : dw_launcher_check_alone();
 }
 
 static int gather_through_launcher(const struct dw_boot *boot, const void *mine, char *all,
                                    size_t len)
 {
-    const struct dw_launcher *const launcher = boot->launcher;
     char key[32];
 
     pthread_mutex_lock(&link_state.lock);
     snprintf(key, sizeof(key), "dowel-%u", link_state.gathers++);
 
-    int err = launcher->put(key, mine, len, boot->deadline);
+    const int err = dw_launcher_gather(boot, key, mine, all, len);
 
-    if (!err)
-        err = launcher->fence(boot->deadline);
-    for (int rank = 0; !err && rank < boot->size; rank++)
-        err = launcher->get(rank, key, all + (size_t)rank * len, len, boot->deadline);
     link_state.out_of_step |= err != 0;
     pthread_mutex_unlock(&link_state.lock);
     return err;
@@ -175,7 +163,7 @@ void dw_boot_close(struct dw_boot *boot, bool orderly)
 
     pthread_mutex_lock(&link_state.lock);
     if (boot->launcher->fence_before_leaving && !link_state.out_of_step)
-        link_state.out_of_step = boot->launcher->fence(dw_now() + GOODBYE_TIMEOUT) != 0;
+        link_state.out_of_step = boot->launcher->fence(dw_now() + DISCONNECT_TIMEOUT) != 0;
     link_state.unfinished--;
     pthread_mutex_unlock(&link_state.lock);
 }

@@ -4,7 +4,7 @@
 
 #include <dowel/team.h>
 
-#include "base/wait.h"
+#include "os/wait.h"
 
 /* The most that one allgather carries from each rank. */
 enum { DW_BOOT_MAX_BYTES = 248 };
@@ -17,7 +17,7 @@ struct dw_boot {
     int size;
     uint64_t deadline; /* dw_now() by which the other ranks must have come. */
 
-    struct dw_chore chore;
+    struct dw_idle_hook idle_hook;
 
     /* At most one of these two is set; a process that runs alone has neither. */
     const struct dw_launcher *launcher;
@@ -27,6 +27,7 @@ struct dw_boot {
 
 int dw_boot_open(struct dw_boot *boot, const struct dowel_init_opts *opts);
 
+/* If `all` starts a page it must own its last page too, since other pages may be mapped over it. */
 int dw_boot_allgather(struct dw_boot *boot, const void *mine, void *all, size_t len);
 
 /* orderly says that every rank is making this call. */

@@ -5,12 +5,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/error.h"
-#include "base/parse.h"
-#include "base/wait.h"
 #include "boot/boot.h"
 #include "boot/launcher.h"
 #include "boot/pmi_wire.h"
+#include "os/wait.h"
+#include "util/error.h"
+#include "util/parse.h"
 
 static const char hex_digits[] = "0123456789abcdef";
 
@@ -21,6 +21,7 @@ static struct {
     char space[DW_PMI_NAME_MAX + 1];
     struct dw_pmi_input input;
     char reply[DW_PMI_LINE_MAX];
+    const struct dw_service *service; /* Of the request under way, or NULL. */
 } pmi;
 
 /* An MPI library in this process closes the same descriptor when it finishes. */
@@ -36,9 +37,14 @@ static int exchange(const char *request, uint64_t deadline)
     int err = still_ours() ? dw_pmi_send(pmi.fd, request) : -ECONNRESET;
 
     while (!err && !dw_pmi_take_line(&pmi.input, pmi.reply)) {
-        struct pollfd readable = {.fd = pmi.fd, .events = POLLIN};
+        struct pollfd polled[] = {{.fd = pmi.fd, .events = POLLIN},
+                                  {.fd = pmi.service ? *pmi.service->fd : -1, .events = POLLIN}};
 
-        err = dw_poll(&readable, 1, deadline);
+        err = dw_poll(polled, pmi.service ? 2 : 1, deadline);
+        if (!err && pmi.service && polled[1].revents) {
+            pmi.service->serve(pmi.service->ctx);
+            err = dw_now() < deadline ? 0 : -ETIMEDOUT;
+        }
         if (!err)
             err = dw_pmi_fill(&pmi.input, pmi.fd);
     }
@@ -100,8 +106,8 @@ static int pmi_connect(int *rank, int *size, uint64_t deadline)
         return err;
     if (fstat(pmi.fd, &socket_stat) || !S_ISSOCK(socket_stat.st_mode))
         return dw_fail(-EINVAL,
-                       "PMI_FD is %d, which is not an open socket; to run alone inside a "
-                       "job, unset PMI_FD and PMI_SIZE",
+                       "PMI_FD is %d, which is not an open socket; was it inherited from a rank? "
+                       "To run this as a job of its own, start it with `dowel run`",
                        pmi.fd);
     pmi.inode = socket_stat.st_ino;
     pmi.rank = *rank;
@@ -136,6 +142,16 @@ static int pmi_fence(uint64_t deadline)
     return ask(deadline, "barrier_out", "cmd=barrier_in\n");
 }
 
+static int pmi_fence_and_serve(const struct dw_service *service, uint64_t deadline)
+{
+    pmi.service = service;
+
+    const int err = pmi_fence(deadline);
+
+    pmi.service = NULL;
+    return err;
+}
+
 static int hex_value(char digit)
 {
     return digit <= '9' ? digit - '0' : digit - 'a' + 10;
@@ -165,7 +181,7 @@ static void pmi_disconnect(uint64_t deadline)
 }
 
 /* MPICH's mpiexec would kill the other ranks, and then often report success. */
-static void pmi_confess(void)
+static void pmi_report_failure(void)
 {
     if (still_ours())
         dw_pmi_send(pmi.fd, "cmd=abort exitcode=1 cause=unfinished\n");
@@ -174,10 +190,12 @@ static void pmi_confess(void)
 const struct dw_launcher dw_launcher_pmi = {
     .name = "PMI-1",
     .variable = "PMI_FD",
+    .identity = (const char *const[]){"PMI_FD", "PMI_RANK", "PMI_SIZE", NULL},
     .connect = pmi_connect,
     .put = pmi_put,
     .fence = pmi_fence,
+    .fence_and_serve = pmi_fence_and_serve,
     .get = pmi_get,
     .disconnect = pmi_disconnect,
-    .confess = pmi_confess,
+    .report_failure = pmi_report_failure,
 };

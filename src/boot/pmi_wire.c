@@ -6,12 +6,12 @@
 
 int dw_pmi_fill(struct dw_pmi_input *input, int fd)
 {
-    const size_t room = sizeof(input->bytes) - input->len;
+    const size_t left = sizeof(input->bytes) - input->len;
 
-    if (!room)
+    if (!left)
         return -EPROTO;
 
-    const ssize_t got = recv(fd, input->bytes + input->len, room, MSG_DONTWAIT);
+    const ssize_t got = recv(fd, input->bytes + input->len, left, MSG_DONTWAIT);
 
     if (got > 0) {
         input->len += (size_t)got;

@@ -2,12 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
-#include "base/load.h"
-#include "base/wait.h"
 #include "boot/boot.h"
 #include "boot/launcher.h"
 #include "boot/pmix_abi.h"
+#include "os/load.h"
+#include "os/wait.h"
+#include "util/error.h"
 
 static struct dw_pmix_api api;
 static struct dw_pmix_proc self;
@@ -136,6 +136,7 @@ static void pmix_disconnect(uint64_t deadline)
 const struct dw_launcher dw_launcher_pmix = {
     .name = "PMIx",
     .variable = "PMIX_RANK",
+    .identity = (const char *const[]){"PMIX_RANK", "PMIX_NAMESPACE", NULL},
     .connect = pmix_connect,
     .put = pmix_put,
     .fence = pmix_fence,

@@ -6,21 +6,26 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
-#include "base/error.h"
-#include "base/fork.h"
-#include "base/log.h"
-#include "base/opts.h"
-#include "cache/reaper.h"
+#include "cache/hmm.h"
+#include "cache/idle.h"
+#include "cache/mappings.h"
+#include "cache/registry.h"
 #include "cache/retire.h"
-#include "cache/roster.h"
-#include "cache/watch.h"
+#include "cache/watcher.h"
+#include "cache/watching.h"
 #include "domain/memlock.h"
+#include "os/cancel.h"
+#include "os/fork.h"
+#include "util/alloc.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/opts.h"
+#include "util/setting.h"
 
 static const char *const mode_names[] = {"hooked", "probing", "stable-only", "off"};
 
 /* For caches that do not watch. */
-static struct dw_signals silence;
+static struct dw_signals no_signals;
 
 int dw_cache_check(const struct dowel_cache *cache)
 {
@@ -57,29 +62,43 @@ static void lower_mode(struct dowel_cache *cache, uint64_t mode, const char *why
 
 static int read_mode(struct dowel_cache *cache, uint64_t asked)
 {
-    const char *const variable = getenv("DOWEL_CACHE");
+    size_t mode = 0;
 
     if (asked > DOWEL_CACHE_OFF)
         return dw_fail(-EINVAL, "the mode %" PRIu64 " is not an enum dowel_cache_mode", asked);
     lower_mode(cache, asked, "the options ask for ", mode_names[asked]);
     if (cache->domain->ops.flags & DOWEL_DOMAIN_DEVICE)
         lower_mode(cache, DOWEL_CACHE_STABLE_ONLY, "a device's memory cannot be watched", "");
-    if (!variable || !*variable)
-        return 0;
-    for (size_t mode = 0; mode < DW_COUNT(mode_names); mode++) {
-        if (strcasecmp(variable, mode_names[mode]) == 0) {
-            lower_mode(cache, mode, "DOWEL_CACHE is ", variable);
-            return 0;
-        }
-    }
-    return dw_fail(-EINVAL, "DOWEL_CACHE is \"%s\"; use hooked, probing, stable-only or off",
-                   variable);
+
+    const int err = dw_setting_choice("DOWEL_CACHE", mode_names, DW_COUNT(mode_names), &mode);
+
+    lower_mode(cache, mode, "DOWEL_CACHE is ", mode_names[mode]);
+    return err;
+}
+
+static int spare_gpus(struct dowel_cache *cache)
+{
+    static const char *const uses[] = {"used", "unused"};
+    size_t unused = 0;
+    const int err = dw_setting_choice("DOWEL_HMM", uses, DW_COUNT(uses), &unused);
+
+    if (!err && !unused && dw_cache_watches(cache) && dw_hmm_possible())
+        lower_mode(cache, DOWEL_CACHE_STABLE_ONLY,
+                   "the NVIDIA driver has HMM, and a GPU could not reach watched memory; set "
+                   "DOWEL_HMM=unused if no kernel reads ordinary host memory",
+                   "");
+    return err;
 }
 
 static void start_watching(struct dowel_cache *cache)
 {
     struct dw_hooks *hooks = NULL;
-    int err = dw_watch_start(&hooks, &cache->signals);
+
+    if (dw_watching_join(&hooks, &cache->signals)) {
+        lower_mode(cache, DOWEL_CACHE_STABLE_ONLY, dowel_last_error(), "");
+        return;
+    }
+
     const char *const bypassed = !hooks            ? NULL
                                  : hooks->bypassed ? hooks->bypassed()
                                                    : "malloc, yet";
@@ -89,26 +108,28 @@ static void start_watching(struct dowel_cache *cache)
     else if (bypassed)
         lower_mode(cache, DOWEL_CACHE_PROBING, "libdowel-hooks is not the first to define ",
                    bypassed);
-    else if (!cache->lanes.usable)
+    else if (!cache->thread_counts.usable)
         lower_mode(cache, DOWEL_CACHE_PROBING, "membarrier or MADV_WIPEONFORK is unavailable", "");
     else /* A new thread's stack is memory that the hooks did not see handed out. */
-        dw_thread_claims_count(&cache->signals->epoch);
-    if (!err) {
-        cache->hooks = cache->mode == DOWEL_CACHE_HOOKED ? hooks : NULL;
-        cache->events_seen = dw_watch_count();
-        cache->resets_seen = cache->signals->resets;
-        err = dw_reaper_start(cache->signals);
-    }
-    if (err) {
-        cache->hooks = NULL;
-        lower_mode(cache, DOWEL_CACHE_STABLE_ONLY, dowel_last_error(), "");
-    }
+        dw_threads_count_in(&cache->signals->epoch);
+    cache->hooks = cache->mode == DOWEL_CACHE_HOOKED ? hooks : NULL;
+    cache->events_seen = dw_watcher_count();
+    cache->resets_seen = cache->signals->resets;
+}
+
+/* For a cache that is set up, and not in the registry. */
+static void leave_shared(const struct dowel_cache *cache)
+{
+    if (dw_cache_watches(cache))
+        dw_watching_leave();
+    if (!(cache->domain->ops.flags & DOWEL_DOMAIN_DEVICE))
+        dw_mappings_close();
 }
 
 static void free_cache(struct dowel_cache *cache)
 {
     dw_store_free(&cache->store);
-    dw_per_thread_destroy(&cache->lanes);
+    dw_per_thread_destroy(&cache->thread_counts);
     free(cache);
 }
 
@@ -116,32 +137,37 @@ static int set_up(struct dowel_cache *cache, const struct dowel_cache_opts *opts
 {
     const struct dowel_domain_ops *const ops = &cache->domain->ops;
     const bool device = ops->flags & DOWEL_DOMAIN_DEVICE;
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
     /* A device domain answers for all that it pins. */
-    const size_t granule =
-        device ? ops->alignment : dw_min(ops->alignment, (size_t)sysconf(_SC_PAGESIZE));
+    const size_t granule = device ? ops->alignment : dw_min(ops->alignment, page);
+    const size_t memlock = opts->max_bytes || device ? SIZE_MAX : dw_memlock_limit();
 
-    cache->signals = &silence;
+    cache->page = page;
+    cache->idle_limit = memlock == SIZE_MAX ? SIZE_MAX : memlock / 2;
+    cache->signals = &no_signals;
     cache->trusted_epoch = UINT64_MAX;
     cache->fork_depth = dw_fork_depth;
-    cache->stats.max_bytes = opts->max_bytes ? opts->max_bytes
-                             : device        ? SIZE_MAX
-                                             : dw_memlock_limit();
+    cache->stats.max_bytes = opts->max_bytes ? opts->max_bytes : memlock;
     cache->stats.max_regions = dw_min(opts->max_regions ? opts->max_regions : INT32_MAX,
                                       dw_min(ops->max_regions, INT32_MAX));
     pthread_mutex_init(&cache->lock, NULL);
     pthread_cond_init(&cache->unpinned, NULL);
-    dw_list_init(&cache->doomed);
+    dw_list_init(&cache->deferred);
     dw_list_init(&cache->unpinning);
     dw_list_init(&cache->unused);
 
     int err = read_mode(cache, opts->mode);
 
     if (!err)
+        err = spare_gpus(cache);
+    if (!err)
+        err = dw_idle_init();
+    if (!err)
         err = dw_index_init(&cache->index, &cache->store, granule);
     if (!err)
-        err = dw_per_thread_init(&cache->lanes);
+        err = dw_per_thread_init(&cache->thread_counts);
     if (!err && !device)
-        err = dw_mappings_init();
+        err = dw_mappings_open();
     return err;
 }
 
@@ -163,8 +189,11 @@ static int create(struct dowel_domain *domain, const struct dowel_cache_opts *gi
     err = set_up(cache, &opts);
     if (!err && dw_cache_watches(cache))
         start_watching(cache);
-    if (!err)
-        err = dw_roster_add(cache);
+    if (!err) {
+        err = dw_registry_add(cache);
+        if (err)
+            leave_shared(cache);
+    }
     if (err) {
         free_cache(cache);
         return err;
@@ -179,6 +208,7 @@ static int create(struct dowel_domain *domain, const struct dowel_cache_opts *gi
 int dowel_cache_create(struct dowel_domain *domain, const struct dowel_cache_opts *opts,
                        struct dowel_cache **cache)
 {
+    DW_NO_CANCEL();
     return dw_report(__func__, create(domain, opts, cache));
 }
 
@@ -189,7 +219,7 @@ static int unpin_everything(struct dowel_cache *cache)
     pthread_mutex_lock(&cache->lock);
     for (const struct dw_slab *slab = cache->slabs; slab; slab = slab->older)
         for (size_t i = 0; i < DW_SLAB_ENTRIES; i++)
-            busy += dw_holds_on(&cache->lanes, &slab->entries[i]) > 0;
+            busy += dw_holds_on(&cache->thread_counts, &slab->entries[i]) > 0;
     if (!busy)
         dw_cache_forget(cache, 0, UINTPTR_MAX);
     pthread_mutex_unlock(&cache->lock);
@@ -198,6 +228,7 @@ static int unpin_everything(struct dowel_cache *cache)
 
 int dowel_cache_destroy(struct dowel_cache *cache)
 {
+    DW_NO_CANCEL();
     if (!cache)
         return dw_report(__func__, dw_fail_null("cache"));
 
@@ -209,7 +240,8 @@ int dowel_cache_destroy(struct dowel_cache *cache)
 
         if (err)
             return dw_report(__func__, err);
-        dw_roster_remove(cache);
+        dw_registry_remove(cache);
+        leave_shared(cache);
     }
     /* If another thread was changing it at the fork, its pointers may be wrong: leave the memory.
      */
@@ -231,7 +263,7 @@ int dowel_cache_query(struct dowel_cache *cache, struct dowel_cache_stats *stats
 
     struct dowel_cache_stats ours = cache->stats;
 
-    ours.hits += dw_lanes_hits(&cache->lanes);
+    ours.hits += dw_counts_hits(&cache->thread_counts);
     pthread_mutex_unlock(&cache->lock);
     return dw_report(__func__, dw_opts_fill(stats, &ours, sizeof(ours)));
 }

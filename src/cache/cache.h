@@ -23,7 +23,7 @@ struct dowel_cache {
     /* Watched entries are right while the epoch is this. It never is, unless the cache is hooked.
      * Release by a refresh, acquire by hits: they then find the stale entries ended. */
     _Atomic uint64_t trusted_epoch;
-    struct dw_per_thread lanes;
+    struct dw_per_thread thread_counts;
     struct dw_index index;
 
     /* Fixed at creation. */
@@ -31,6 +31,8 @@ struct dowel_cache {
     struct dw_hooks *hooks; /* NULL unless the cache is hooked. */
     enum dowel_cache_mode mode;
     uint32_t fork_depth;
+    size_t page;
+    size_t idle_limit; /* See idle.h. SIZE_MAX if it does not apply. */
 
     /* How much of the watcher's log, and how many resets, have been applied. Written under the
      * lock, with release; sequentially consistent loads without it then find those entries
@@ -39,21 +41,21 @@ struct dowel_cache {
     _Atomic uint64_t resets_seen;
     /* Relaxed stores, under the lock: readers without it take these two only as hints. */
     _Atomic uint64_t unpins; /* How many have finished. */
-    _Atomic bool unpins_due; /* Whether `doomed` has entries. */
+    _Atomic bool unpins_due; /* Whether `deferred` has entries. */
 
     /* Guards the rest, the index and the entries. Never held in a callback, in malloc(), or in a
      * wait for the watcher. */
     alignas(DW_LINE) pthread_mutex_t lock;
     pthread_cond_t unpinned;
-    struct dw_link doomed;    /* Idle, and ended by an event: the next caller unpins them. */
+    struct dw_link deferred;  /* Idle, and ended by an event: the next caller unpins them. */
     struct dw_link unpinning; /* The batches that threads are unpinning (retire.c). */
     struct dw_store store;
     struct dw_link unused;
     struct dw_slab *slabs;
-    struct dowel_cache_stats stats; /* Its hits are those of threads with no lane. */
+    struct dowel_cache_stats stats; /* Its hits are those of threads with no counts of their own. */
 
-    /* The roster's. */
-    struct dw_link roster_link;
+    /* The registry's. */
+    struct dw_link registry_link;
     size_t visitors;
 
     char why[256];
@@ -68,6 +70,11 @@ int dw_cache_check_range(const struct dowel_cache *cache, const void *addr, size
 static inline bool dw_cache_watches(const struct dowel_cache *cache)
 {
     return cache->mode <= DOWEL_CACHE_PROBING;
+}
+
+static inline bool dw_cache_shares_memlock(const struct dowel_cache *cache)
+{
+    return cache->idle_limit != SIZE_MAX;
 }
 
 #endif

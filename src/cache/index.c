@@ -1,6 +1,6 @@
 #include "cache/index.h"
 
-#include "base/error.h"
+#include "util/error.h"
 
 enum { FIRST_SHIFT = 64 - 8 };
 
@@ -126,16 +126,16 @@ static uint64_t buckets_to_search(const struct dw_index *index, uintptr_t lo, ui
     return total;
 }
 
-void dw_index_overlaps(struct dw_index *index, uintptr_t lo, uintptr_t hi,
-                       void (*visit)(struct dw_cached *entry, void *ctx), void *ctx)
+bool dw_index_overlaps(struct dw_index *index, uintptr_t lo, uintptr_t hi,
+                       bool (*visit)(struct dw_cached *entry, void *ctx), void *ctx)
 {
     if (buckets_to_search(index, lo, hi) > index->count) {
         for (struct dw_link *link = index->all.next, *next; link != &index->all; link = next) {
             next = link->next;
-            if (overlaps(dw_cached_at(link), lo, hi))
-                visit(dw_cached_at(link), ctx);
+            if (overlaps(dw_cached_at(link), lo, hi) && visit(dw_cached_at(link), ctx))
+                return true;
         }
-        return;
+        return false;
     }
     for (uint64_t left = index->classes; left; left &= left - 1) {
         const unsigned size_class = (unsigned)__builtin_ctzll(left);
@@ -145,9 +145,10 @@ void dw_index_overlaps(struct dw_index *index, uintptr_t lo, uintptr_t hi,
             for (struct dw_cached *entry = *dw_index_bucket(index, size_class, granule), *next;
                  entry; entry = next) {
                 next = entry->next;
-                if (overlaps(entry, lo, hi))
-                    visit(entry, ctx);
+                if (overlaps(entry, lo, hi) && visit(entry, ctx))
+                    return true;
             }
         }
     }
+    return false;
 }

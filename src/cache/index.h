@@ -6,8 +6,8 @@
 #ifndef DW_CACHE_INDEX_H
 #define DW_CACHE_INDEX_H
 
-#include "base/store.h"
 #include "cache/entry.h"
+#include "util/store.h"
 
 /* An outgrown table is kept, since a reader may still be in it. */
 struct dw_buckets {
@@ -37,9 +37,10 @@ void dw_index_remove(struct dw_index *index, struct dw_cached *entry);
 struct dw_cached *dw_index_find(const struct dw_index *index, const struct dw_want *want,
                                 bool locked);
 
-/* Call visit, which may remove it, on each entry that overlaps [lo, hi). */
-void dw_index_overlaps(struct dw_index *index, uintptr_t lo, uintptr_t hi,
-                       void (*visit)(struct dw_cached *entry, void *ctx), void *ctx);
+/* Call visit, which may remove it, on each entry that overlaps [lo, hi), until it returns true.
+ * Returns whether it did. */
+bool dw_index_overlaps(struct dw_index *index, uintptr_t lo, uintptr_t hi,
+                       bool (*visit)(struct dw_cached *entry, void *ctx), void *ctx);
 
 /* A reader without the lock can be carried from chain to chain by entries that are reused. */
 enum { DW_UNLOCKED_STEPS = 16 };

@@ -3,22 +3,23 @@
 #include <string.h>
 #include <sys/uio.h>
 
-#include "base/error.h"
-#include "base/fork.h"
+#include "cache/fresh.h"
 #include "cache/miss.h"
 #include "cache/retire.h"
+#include "os/fork.h"
+#include "util/error.h"
 
-DW_INLINE void count_hit(struct dw_lane *lane, struct dw_cached *entry)
+DW_INLINE void count_hit(struct dw_thread_counts *counts, struct dw_cached *entry)
 {
     if (dw_unlikely(!atomic_load_explicit(&entry->used, memory_order_relaxed)))
         atomic_store_explicit(&entry->used, true, memory_order_relaxed);
-    if (dw_likely(lane))
-        atomic_store_explicit(&lane->hits,
-                              atomic_load_explicit(&lane->hits, memory_order_relaxed) + 1,
+    if (dw_likely(counts))
+        atomic_store_explicit(&counts->hits,
+                              atomic_load_explicit(&counts->hits, memory_order_relaxed) + 1,
                               memory_order_relaxed);
 }
 
-/* change is -1 for a hold that is in no lane of this thread's, or 0 after a drop from one. */
+/* change is -1 for a hold that is not in this thread's counts, or 0 after a drop from them. */
 DW_NOINLINE static void release_slowly(struct dw_cached *entry, int change)
 {
     struct dowel_cache *const cache = entry->cache;
@@ -28,24 +29,22 @@ DW_NOINLINE static void release_slowly(struct dw_cached *entry, int change)
     pthread_mutex_lock(&cache->lock);
     if (entry->stage == DW_INDEXED || entry->stage == DW_ORPHANED)
         entry->holds += change;
-    dw_cache_settle(cache, entry);
+    dw_cache_unpin_if_idle(cache, entry);
     pthread_mutex_unlock(&cache->lock);
 }
 
-/* cache is the entry's. */
-DW_INLINE void release_in(const struct dowel_cache *cache, struct dw_cached *entry)
+/* counts are this thread's in the entry's cache, or NULL. */
+DW_INLINE void release_in(struct dw_thread_counts *counts, struct dw_cached *entry)
 {
-    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
-
-    if (dw_unlikely(!lane || !dw_lane_drop(lane, entry)))
+    if (dw_unlikely(!counts || !dw_counts_drop(counts, entry)))
         release_slowly(entry, -1);
-    else if (dw_unlikely(!(atomic_load_explicit(&entry->tag, memory_order_relaxed) & DW_LIVE)))
+    else if (dw_unlikely(!(atomic_load_explicit(&entry->tag, memory_order_relaxed) & DW_KEPT)))
         release_slowly(entry, 0);
 }
 
 DW_NOINLINE static void release(struct dw_cached *entry)
 {
-    release_in(entry->cache, entry);
+    release_in(dw_per_thread_own(&entry->cache->thread_counts), entry);
 }
 
 void dowel_cache_release(struct dowel_cache *cache, struct dowel_region *region)
@@ -56,14 +55,19 @@ void dowel_cache_release(struct dowel_cache *cache, struct dowel_region *region)
     struct dw_cached *const entry = DW_CONTAINER(region, struct dw_cached, region);
 
     /* The argument is at hand sooner than the entry's own word, which has the last say. */
-    if (dw_likely(dw_opaque((uintptr_t)entry->cache - (uintptr_t)cache) == 0))
-        release_in(cache, entry);
+    struct dw_thread_counts *const counts =
+        dw_likely(dw_opaque((uintptr_t)entry->cache - (uintptr_t)cache) == 0)
+            ? dw_per_thread_own_if_static(&cache->thread_counts)
+            : NULL;
+
+    if (dw_likely(counts))
+        release_in(counts, entry);
     else
         release(entry);
 }
 
 /* Move the holds that a slot is counting to their entry, so that the slot can count another. */
-static void vacate(_Atomic uint64_t *slot)
+static void spill(_Atomic uint64_t *slot)
 {
     const uint64_t old = *slot;
 
@@ -73,17 +77,17 @@ static void vacate(_Atomic uint64_t *slot)
 
 static struct dw_cached *hold_with_lock(struct dowel_cache *cache, const struct dw_want *want)
 {
-    dw_thread_index_claim();
+    dw_thread_register();
     pthread_mutex_lock(&cache->lock);
-    dw_per_thread_join(&cache->lanes, sizeof(struct dw_lane));
+    dw_per_thread_join(&cache->thread_counts, sizeof(struct dw_thread_counts));
 
-    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
+    struct dw_thread_counts *const counts = dw_per_thread_own(&cache->thread_counts);
     struct dw_cached *const entry = dw_index_find(&cache->index, want, true);
 
-    if (entry && !lane)
+    if (entry && !counts)
         entry->holds++;
-    while (entry && lane && !dw_lane_hold(lane, entry))
-        vacate(dw_slot_of(lane, entry));
+    while (entry && counts && !dw_counts_hold(counts, entry))
+        spill(dw_slot_of(counts, entry));
     pthread_mutex_unlock(&cache->lock);
     return entry;
 }
@@ -91,10 +95,10 @@ static struct dw_cached *hold_with_lock(struct dowel_cache *cache, const struct 
 /* An entry that suited when it was held, or NULL if there is none. */
 static struct dw_cached *hold(struct dowel_cache *cache, const struct dw_want *want)
 {
-    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
-    struct dw_cached *const entry = lane ? dw_index_find(&cache->index, want, false) : NULL;
+    struct dw_thread_counts *const counts = dw_per_thread_own(&cache->thread_counts);
+    struct dw_cached *const entry = counts ? dw_index_find(&cache->index, want, false) : NULL;
 
-    if (entry && dw_lane_hold(lane, entry)) {
+    if (entry && dw_counts_hold(counts, entry)) {
         if (dw_cached_suits(entry, want))
             return entry;
         release(entry);
@@ -104,9 +108,7 @@ static struct dw_cached *hold(struct dowel_cache *cache, const struct dw_want *w
 
 static bool still_valid(struct dowel_cache *cache, struct dw_cached *entry)
 {
-    const struct dowel_domain *const domain = cache->domain;
-
-    if (!domain->ops.valid || domain->ops.valid(domain->ctx, entry->region.handle) > 0)
+    if (!cache->domain->ops.valid || dw_region_is_valid(&entry->region))
         return true;
     pthread_mutex_lock(&cache->lock);
     dw_cache_retire(cache, entry);
@@ -115,11 +117,11 @@ static bool still_valid(struct dowel_cache *cache, struct dw_cached *entry)
 }
 
 /* A held entry whose pages are the ones now at that address, or NULL. */
-static struct dw_cached *search(struct dowel_cache *cache, const struct dw_want *want,
-                                enum dw_trust *trust)
+static struct dw_cached *search(struct dowel_cache *cache, const struct dw_want *want, bool *busy)
 {
     for (struct dw_cached *entry; (entry = hold(cache, want)); release(entry)) {
-        if (!(entry->tag & DOWEL_STABLE) && !dw_cache_trusts(cache, trust)) {
+        if (!(entry->tag & DOWEL_STABLE) && (*busy || !dw_cache_verify(cache, entry))) {
+            *busy = true;
             release(entry);
             break;
         }
@@ -132,10 +134,10 @@ static struct dw_cached *search(struct dowel_cache *cache, const struct dw_want 
 /* A stable request may find its range watched. If the entry has no other pages, the promise covers
  * all of it, and later hits need no probe. Otherwise only a caller that will not pin takes it. */
 static struct dw_cached *search_watched(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi,
-                                        unsigned flags, bool pins, enum dw_trust *trust)
+                                        unsigned flags, bool pins, bool *busy)
 {
     const struct dw_want want = dw_want(lo, hi, flags & DW_RIGHTS, DW_WATCHED);
-    struct dw_cached *const entry = search(cache, &want, trust);
+    struct dw_cached *const entry = search(cache, &want, busy);
 
     if (!entry)
         return NULL;
@@ -167,7 +169,7 @@ static int check_call(const struct dowel_cache *cache, const void *addr, size_t 
 }
 
 static int look_up(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
-                   bool pins, enum dw_trust *trust, struct dowel_region **region)
+                   bool pins, bool *busy, struct dowel_region **region)
 {
     const uintptr_t lo = (uintptr_t)addr;
     const struct dw_want want = dw_want(lo, lo + len, flags, 0);
@@ -179,22 +181,22 @@ static int look_up(struct dowel_cache *cache, const void *addr, size_t len, unsi
     if (cache->hooks && !dw_thread_index)
         cache->signals->epoch++;
 
-    struct dw_cached *entry = search(cache, &want, trust);
+    struct dw_cached *entry = search(cache, &want, busy);
 
     if (!entry && (flags & DOWEL_STABLE) && dw_cache_watches(cache))
-        entry = search_watched(cache, want.lo, want.hi, flags, pins, trust);
+        entry = search_watched(cache, want.lo, want.hi, flags, pins, busy);
 
-    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
+    struct dw_thread_counts *const counts = dw_per_thread_own(&cache->thread_counts);
 
-    if (!entry || !lane) {
+    if (!entry || !counts) {
         pthread_mutex_lock(&cache->lock);
         ++*(entry ? &cache->stats.hits : &cache->stats.misses);
         pthread_mutex_unlock(&cache->lock);
     }
     if (entry)
-        count_hit(lane, entry);
+        count_hit(counts, entry);
     else
-        err = pins ? dw_cache_pin(cache, want.lo, want.hi, flags, trust, &entry) : -ENOENT;
+        err = pins ? dw_cache_pin(cache, want.lo, want.hi, flags, busy, &entry) : -ENOENT;
     if (!err)
         *region = &entry->region;
     return err;
@@ -204,12 +206,12 @@ static int look_up(struct dowel_cache *cache, const void *addr, size_t len, unsi
 DW_INLINE int look_up_alone(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
                             struct dowel_region **region, struct dw_cached *stray, bool pins)
 {
-    enum dw_trust trust = DW_UNASKED;
+    bool busy = false;
 
     if (stray)
         release(stray);
 
-    const int err = look_up(cache, addr, len, flags, pins, &trust, region);
+    const int err = look_up(cache, addr, len, flags, pins, &busy, region);
 
     return err == -ENOENT && !pins
                ? err
@@ -233,7 +235,7 @@ DW_NOINLINE static int find_slowly(struct dowel_cache *cache, const void *addr, 
 typedef int slow_fn(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
                     struct dowel_region **region, struct dw_cached *stray);
 typedef int indexed_fn(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
-                       struct dowel_region **region, struct dw_lane *lane);
+                       struct dowel_region **region, struct dw_thread_counts *counts);
 
 /* Acquire: pairs with dw_cache_refresh(), so confirm() then finds a stale entry ended. */
 DW_INLINE bool needs_probe(const struct dowel_cache *cache, uint64_t tag)
@@ -250,19 +252,20 @@ DW_INLINE bool still_has(const struct dw_cached *entry, uint64_t tag)
 }
 
 /* The entry is held. False if it has changed since it suited with that tag. */
-DW_INLINE bool confirm(struct dw_lane *lane, struct dw_cached *entry, uint64_t tag,
+DW_INLINE bool confirm(struct dw_thread_counts *counts, struct dw_cached *entry, uint64_t tag,
                        struct dowel_region **region)
 {
     if (!still_has(entry, tag))
         return false;
-    count_hit(lane, entry);
+    count_hit(counts, entry);
     *region = &entry->region;
     return true;
 }
 
 /* The usual hit: the entry starts with the range, and needs neither a probe nor a callback. */
 DW_INLINE int hit_by_index(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
-                           struct dowel_region **region, struct dw_lane *lane, slow_fn *slowly)
+                           struct dowel_region **region, struct dw_thread_counts *counts,
+                           slow_fn *slowly)
 {
     const uintptr_t lo = (uintptr_t)addr;
     uint64_t tag;
@@ -275,72 +278,93 @@ DW_INLINE int hit_by_index(struct dowel_cache *cache, const void *addr, size_t l
     struct dw_cached *const entry = dw_index_find_first(&cache->index, &want, &tag);
 
     if (dw_unlikely(!entry) || dw_unlikely(needs_probe(cache, tag)) ||
-        dw_unlikely(!dw_lane_hold(lane, entry)))
+        dw_unlikely(!dw_counts_hold(counts, entry)))
         return slowly(cache, addr, len, flags, region, NULL);
-    if (dw_unlikely(lane->previous == addr))
-        lane->last = (struct dw_memo){addr, len, flags + 1, entry, tag};
-    lane->previous = addr;
-    return confirm(lane, entry, tag, region) ? 0 : slowly(cache, addr, len, flags, region, entry);
+    if (dw_unlikely(counts->previous == addr))
+        counts->last = (struct dw_memo){addr, len, flags + 1, entry, tag};
+    counts->previous = addr;
+    return confirm(counts, entry, tag, region) ? 0 : slowly(cache, addr, len, flags, region, entry);
 }
 
 DW_NOINLINE static int acquire_by_index(struct dowel_cache *cache, const void *addr, size_t len,
                                         unsigned flags, struct dowel_region **region,
-                                        struct dw_lane *lane)
+                                        struct dw_thread_counts *counts)
 {
-    return hit_by_index(cache, addr, len, flags, region, lane, acquire_slowly);
+    return hit_by_index(cache, addr, len, flags, region, counts, acquire_slowly);
 }
 
 DW_NOINLINE static int find_by_index(struct dowel_cache *cache, const void *addr, size_t len,
                                      unsigned flags, struct dowel_region **region,
-                                     struct dw_lane *lane)
+                                     struct dw_thread_counts *counts)
 {
-    return hit_by_index(cache, addr, len, flags, region, lane, find_slowly);
+    return hit_by_index(cache, addr, len, flags, region, counts, find_slowly);
 }
 
 /* A call that repeats the one in the thread's memo has been checked already. */
 DW_INLINE int hit_again(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
-                        struct dowel_region **region, indexed_fn *by_index, slow_fn *slowly)
+                        struct dowel_region **region, struct dw_thread_counts *counts, bool pins)
 {
-    if (dw_unlikely(!cache) || dw_unlikely(!region))
+    indexed_fn *const by_index = pins ? acquire_by_index : find_by_index;
+    slow_fn *const slowly = pins ? acquire_slowly : find_slowly;
+
+    if (counts->last.addr != addr || dw_unlikely(counts->last.len != len) ||
+        dw_unlikely(counts->last.flags != (uint64_t)flags + 1) ||
+        !still_has(counts->last.entry, counts->last.tag))
+        return by_index(cache, addr, len, flags, region, counts);
+
+    struct dw_cached *const entry = counts->last.entry;
+
+    if (dw_unlikely(needs_probe(cache, counts->last.tag)) ||
+        dw_unlikely(!dw_counts_hold(counts, entry)))
         return slowly(cache, addr, len, flags, region, NULL);
-
-    struct dw_lane *const lane = dw_per_thread_own(&cache->lanes);
-
-    if (dw_unlikely(!lane))
-        return slowly(cache, addr, len, flags, region, NULL);
-    if (lane->last.addr != addr || dw_unlikely(lane->last.len != len) ||
-        dw_unlikely(lane->last.flags != (uint64_t)flags + 1) ||
-        !still_has(lane->last.entry, lane->last.tag))
-        return by_index(cache, addr, len, flags, region, lane);
-
-    struct dw_cached *const entry = lane->last.entry;
-
-    if (dw_unlikely(needs_probe(cache, lane->last.tag)) || dw_unlikely(!dw_lane_hold(lane, entry)))
-        return slowly(cache, addr, len, flags, region, NULL);
-    if (dw_likely(confirm(lane, entry, lane->last.tag, region)))
+    if (dw_likely(confirm(counts, entry, counts->last.tag, region)))
         return 0;
     return slowly(cache, addr, len, flags, region, entry);
+}
+
+/* For a thread whose counts take a call to find, or that has none. */
+DW_NOINLINE static int hit_by_descriptor(struct dowel_cache *cache, const void *addr, size_t len,
+                                         unsigned flags, struct dowel_region **region, bool pins)
+{
+    struct dw_thread_counts *const counts = dw_per_thread_own(&cache->thread_counts);
+
+    if (dw_unlikely(!counts))
+        return (pins ? acquire_slowly : find_slowly)(cache, addr, len, flags, region, NULL);
+    return hit_again(cache, addr, len, flags, region, counts, pins);
+}
+
+DW_INLINE int hit(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
+                  struct dowel_region **region, bool pins)
+{
+    if (dw_unlikely(!cache) || dw_unlikely(!region))
+        return (pins ? acquire_slowly : find_slowly)(cache, addr, len, flags, region, NULL);
+
+    struct dw_thread_counts *const counts = dw_per_thread_own_if_static(&cache->thread_counts);
+
+    if (dw_unlikely(!counts))
+        return hit_by_descriptor(cache, addr, len, flags, region, pins);
+    return hit_again(cache, addr, len, flags, region, counts, pins);
 }
 
 int dowel_cache_acquire(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
                         struct dowel_region **region)
 {
-    return hit_again(cache, addr, len, flags, region, acquire_by_index, acquire_slowly);
+    return hit(cache, addr, len, flags, region, true);
 }
 
 int dowel_cache_find(struct dowel_cache *cache, const void *addr, size_t len, unsigned flags,
                      struct dowel_region **region)
 {
-    return hit_again(cache, addr, len, flags, region, find_by_index, find_slowly);
+    return hit(cache, addr, len, flags, region, false);
 }
 
 static int acquire_all(struct dowel_cache *cache, const struct iovec *buffers, size_t count,
                        unsigned flags, struct dowel_region **regions)
 {
-    enum dw_trust trust = DW_UNASKED;
+    bool busy = false;
 
     for (size_t i = 0; i < count; i++) {
-        const int err = look_up(cache, buffers[i].iov_base, buffers[i].iov_len, flags, true, &trust,
+        const int err = look_up(cache, buffers[i].iov_base, buffers[i].iov_len, flags, true, &busy,
                                 &regions[i]);
 
         if (err) {

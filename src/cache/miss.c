@@ -2,10 +2,14 @@
 
 #include <inttypes.h>
 
-#include "base/error.h"
+#include "cache/fresh.h"
+#include "cache/idle.h"
+#include "cache/registry.h"
 #include "cache/retire.h"
-#include "cache/roster.h"
-#include "cache/watch.h"
+#include "cache/watches.h"
+#include "domain/memlock.h"
+#include "os/shareable.h"
+#include "util/error.h"
 
 /* A region to be. */
 struct plan {
@@ -13,17 +17,10 @@ struct plan {
     uintptr_t hi;
     struct dowel_region region;
     uint32_t tag;
-    uint64_t *uncached; /* The counter of the reason why it will not be kept; or NULL. */
+    uint64_t *uncached;            /* The counter of the reason why it will not be kept; or NULL. */
+    bool may_be_huge;              /* Its mappings have room for a huge page. */
+    struct dw_watch_request watch; /* Has begun, if the tag has DW_WATCHED. */
 };
-
-bool dw_cache_trusts(struct dowel_cache *cache, enum dw_trust *trust)
-{
-    if (*trust == DW_UNASKED)
-        *trust = cache->signals->epoch == cache->trusted_epoch || dw_cache_refresh(cache)
-                     ? DW_TRUSTED
-                     : DW_DOUBTED;
-    return *trust == DW_TRUSTED;
-}
 
 static int check_size(const struct dowel_cache *cache, const struct dowel_region *region)
 {
@@ -39,34 +36,51 @@ static int check_size(const struct dowel_cache *cache, const struct dowel_region
     return 0;
 }
 
+/* For a request that leaves no entry behind. */
+static void abandon_watch(struct dowel_cache *cache, struct dw_watch_request *request)
+{
+    dw_watches_end(request);
+    dw_watches_review(cache->signals, request->extent.lo, request->extent.hi);
+}
+
 /* The watch begins before the pin, so that no change can fall between the two. */
 static uint64_t *try_to_watch(struct dowel_cache *cache, const struct dw_extent *extent,
-                              struct plan *plan, bool settled)
+                              struct plan *plan, bool *busy)
 {
+    struct dw_watch_request *const request = &plan->watch;
+
     if (!dw_cache_watches(cache))
         return &cache->stats.uncached_mode;
     if (!extent)
         return &cache->stats.uncached_unwatchable;
     if (!extent->anonymous)
         return &cache->stats.uncached_shared;
-    if (!settled)
+    if (*busy)
         return &cache->stats.uncached_busy;
-    if (!dw_watch_add(extent, plan->lo))
-        return &cache->stats.uncached_unwatchable;
+    *request = (struct dw_watch_request){.lo = dw_round_down(plan->lo, cache->page),
+                                         .hi = dw_round_up(plan->hi, cache->page),
+                                         .extent = *extent};
+    dw_watches_begin(request);
+
+    /* This also applies any event about the address's earlier pages, which would end the entry. */
+    const enum dw_probe answer = dw_cache_refresh(cache, request->lo, request->hi);
+
+    *busy = answer == DW_PROBE_FAILED;
+    if (*busy || !dw_watches_add(request, answer == DW_PROBE_WATCHED, busy)) {
+        abandon_watch(cache, request);
+        return *busy ? &cache->stats.uncached_busy : &cache->stats.uncached_unwatchable;
+    }
     plan->tag |= DW_WATCHED;
     return NULL;
 }
 
-static int examine_memory(struct dowel_cache *cache, struct plan *plan, enum dw_trust *trust)
+static int examine_memory(struct dowel_cache *cache, struct plan *plan, bool *busy)
 {
     const bool writes = plan->region.access & DW_WRITE_RIGHTS;
-    /* Or an event about the address's earlier pages would end the new entry. It comes first, so
-     * that the mappings have little time to change between being read and being watched. */
-    const bool settled =
-        !(plan->tag & DOWEL_STABLE) && dw_cache_watches(cache) && dw_cache_trusts(cache, trust);
     struct dw_extent extent;
     const int err = dw_mappings_around(plan->lo, plan->hi, &extent);
 
+    plan->may_be_huge = err || extent.hi - extent.lo >= 2 * DW_MIB;
     if (err == -EFAULT)
         return dw_fail(err, "some of the %zu bytes at %p are not mapped", plan->hi - plan->lo,
                        (void *)plan->lo);
@@ -74,13 +88,16 @@ static int examine_memory(struct dowel_cache *cache, struct plan *plan, enum dw_
         return dw_fail(-EACCES, "some of the %zu bytes at %p are not %s, which access %u needs",
                        plan->hi - plan->lo, (void *)plan->lo, writes ? "writable" : "readable",
                        plan->region.access);
+    /* A pool announces the end of such memory. */
+    if ((err || !extent.anonymous) && dw_shareable_holds(plan->lo, plan->hi))
+        plan->tag |= DOWEL_STABLE;
     if (!(plan->tag & DOWEL_STABLE))
-        plan->uncached = try_to_watch(cache, err ? NULL : &extent, plan, settled);
+        plan->uncached = try_to_watch(cache, err ? NULL : &extent, plan, busy);
     return 0;
 }
 
 static int make_plan(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi, unsigned flags,
-                     enum dw_trust *trust, struct plan *plan)
+                     bool *busy, struct plan *plan)
 {
     const struct dowel_domain_ops *const ops = &cache->domain->ops;
     const uintptr_t start = dw_round_down(lo, ops->alignment);
@@ -100,7 +117,7 @@ static int make_plan(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi, unsi
     int err = check_size(cache, &plan->region);
 
     if (!err && !(ops->flags & DOWEL_DOMAIN_DEVICE))
-        err = examine_memory(cache, plan, trust);
+        err = examine_memory(cache, plan, busy);
     else if (ops->valid)
         plan->tag |= DOWEL_STABLE;
     if (cache->mode == DOWEL_CACHE_OFF ||
@@ -129,11 +146,11 @@ static bool find_budget(struct dowel_cache *cache, size_t len)
     const struct dowel_cache_stats *const stats = &cache->stats;
 
     for (;;) {
-        const uint64_t room = stats->max_bytes - stats->pinned_bytes;
+        const uint64_t left = stats->max_bytes - stats->pinned_bytes;
 
-        if (len <= room && stats->regions < stats->max_regions)
+        if (len <= left && stats->regions < stats->max_regions)
             return true;
-        if (!dw_cache_make_room(cache, len > room ? len - room : 1) && !dw_cache_await_unpin(cache))
+        if (!dw_cache_make_room(cache, len > left ? len - left : 1))
             return false;
     }
 }
@@ -146,11 +163,16 @@ static struct dw_cached *enter(struct dowel_cache *cache, const struct plan *pla
     dw_list_remove(&entry->link);
     atomic_store_explicit(&entry->lo, plan->lo, memory_order_relaxed);
     atomic_store_explicit(&entry->hi, plan->hi, memory_order_relaxed);
-    atomic_store_explicit(&entry->tag, (entry->tag / DW_LIFE + 1) * DW_LIFE | plan->tag,
+    atomic_store_explicit(&entry->tag, (entry->tag / DW_GENERATION + 1) * DW_GENERATION | plan->tag,
                           memory_order_relaxed);
     atomic_store_explicit(&entry->used, false, memory_order_relaxed);
     entry->region = plan->region;
-    /* Not set to 1: it may be balancing a count left in some lane. */
+    entry->covers_below = entry->covers_above = 0;
+    if (plan->tag & DW_WATCHED)
+        dw_cached_cover(entry, plan->watch.extent.lo, plan->watch.extent.hi);
+    for (size_t i = 0; i < DW_PIECES; i++)
+        atomic_store_explicit(&entry->pieces[i], 0, memory_order_relaxed);
+    /* Not set to 1: it may be balancing a count left in some thread's slot. */
     entry->holds++;
     entry->stage = plan->uncached ? DW_ORPHANED : DW_INDEXED;
     cache->stats.regions++;
@@ -162,49 +184,84 @@ static struct dw_cached *enter(struct dowel_cache *cache, const struct plan *pla
     return entry;
 }
 
-/* Idle regions of other caches may be taking the room: of the same domain, or of the memlock limit
- * that the ready-made ones share. */
-static bool evict_for(struct dowel_cache *other, void *ctx)
+static bool pins_host_memory(const struct dowel_cache *cache)
 {
-    const struct dowel_region *const region = ctx;
-    const struct dowel_domain *const theirs = other->domain;
-
-    return (theirs == region->domain ||
-            (theirs->backend && region->domain->backend &&
-             !((theirs->ops.flags | region->domain->ops.flags) & DOWEL_DOMAIN_DEVICE) &&
-             !(theirs->ops.flags & DOWEL_DOMAIN_CONFINED))) &&
-           dowel_cache_evict(other, region->len);
+    return (cache->domain->backend || dw_cache_shares_memlock(cache)) &&
+           !(cache->domain->ops.flags & DOWEL_DOMAIN_DEVICE);
 }
 
-/* Each round frees twice as much, in case the domain's room is fragmented. Takes the lock. */
-static int pin_or_evict(struct dowel_cache *cache, struct dowel_region *region)
+struct shortage {
+    const struct dowel_cache *cache;
+    size_t bytes;
+    uint64_t unpins; /* Of the caches that have been asked in vain. */
+};
+
+/* Idle regions of other caches may be taking the space: of the domain, or of the memlock limit. */
+static bool make_room_in(struct dowel_cache *other, void *ctx)
+{
+    struct shortage *const shortage = ctx;
+
+    if (other->domain != shortage->cache->domain &&
+        (!pins_host_memory(other) || !pins_host_memory(shortage->cache) ||
+         (other->domain->ops.flags & DOWEL_DOMAIN_CONFINED)))
+        return false;
+    pthread_mutex_lock(&other->lock);
+
+    const bool made = dw_cache_make_room(other, shortage->bytes);
+
+    shortage->unpins += other->unpins;
+    pthread_mutex_unlock(&other->lock);
+    return made;
+}
+
+/* *charge is the bytes that the kernel counts for the pin, which only the budget needs exactly. */
+static int pin(const struct dowel_cache *cache, const struct plan *plan,
+               struct dowel_region *region, size_t *charge)
+{
+    const bool measures = dw_cache_shares_memlock(cache) && !plan->uncached && plan->may_be_huge &&
+                          cache->domain->charges_huge_pages;
+    const size_t before = measures ? dw_memlock_pinned() : 0;
+    const int err = dw_region_pin(region);
+    const size_t after = measures && !err ? dw_memlock_pinned() : 0;
+    const uintptr_t lo = (uintptr_t)region->addr;
+
+    *charge = dw_max(after - dw_min(before, after),
+                     dw_round_up(lo + region->len, cache->page) - dw_round_down(lo, cache->page));
+    return err;
+}
+
+/* Each round frees twice as much, in case the domain's space is fragmented. It gives up once no
+ * region is idle, and none has been unpinned since before the last try. */
+static int pin_or_evict(struct dowel_cache *cache, const struct plan *plan,
+                        struct dowel_region *region, size_t *charge)
 {
     enum { MOST_ROUNDS = 1000 };
+    struct shortage shortage = {cache, region->len, 0};
+    uint64_t unpins = 0;
 
     for (size_t bytes = region->len, round = 0;;
          bytes = dw_min(2 * bytes, DW_ADDRESS_END), round++) {
-        const uint64_t before = cache->unpins;
-        const int err = dw_region_pin(region);
+        const int err = pin(cache, plan, region, charge);
 
-        pthread_mutex_lock(&cache->lock);
         if (err != -ENOMEM || round == MOST_ROUNDS)
             return err;
-
-        const bool freed = dw_cache_make_room(cache, bytes) || cache->unpins != before ||
-                           dw_cache_await_unpin(cache);
-
-        pthread_mutex_unlock(&cache->lock);
-        if (!freed && !dw_roster_visit(evict_for, region)) {
-            pthread_mutex_lock(&cache->lock);
-            return err;
+        if (dowel_cache_evict(cache, bytes))
+            continue;
+        shortage.unpins = 0;
+        if (dw_registry_visit(make_room_in, &shortage)) {
+            shortage.bytes = dw_min(2 * shortage.bytes, DW_ADDRESS_END);
+            continue;
         }
+        if (shortage.unpins == unpins && !(pins_host_memory(cache) && dw_memlock_await_refund()))
+            return err;
+        unpins = shortage.unpins;
     }
 }
 
 static int reserve(struct dowel_cache *cache, const struct plan *plan, struct dw_cached **entry)
 {
     pthread_mutex_lock(&cache->lock);
-    dw_cache_unpin_doomed(cache);
+    dw_cache_unpin_deferred(cache);
 
     const bool fits = find_budget(cache, plan->region.len);
     const struct dowel_cache_stats stats = cache->stats;
@@ -224,37 +281,48 @@ static int reserve(struct dowel_cache *cache, const struct plan *plan, struct dw
 
 /* With the lock. err is the pin's. */
 static int conclude(struct dowel_cache *cache, const struct plan *plan, struct dw_cached *entry,
-                    int err)
+                    int err, size_t charge)
 {
     if (err) {
-        if (entry->stage == DW_INDEXED) {
-            dw_cache_declare(cache, entry, -1);
-            dw_index_remove(&cache->index, entry);
-        }
+        if (entry->stage == DW_INDEXED)
+            dw_cache_unindex(cache, entry);
         entry->holds--;
         dw_cache_recycle(cache, entry);
         return err;
     }
-    /* Pairs with dw_cached_suits(). */
-    if (entry->stage == DW_INDEXED)
+    if (entry->stage == DW_INDEXED) {
+        entry->charge = dw_page_count(charge, cache->page);
+        /* Pairs with dw_cached_suits(). */
         atomic_store_explicit(&entry->tag, entry->tag | DW_LIVE, memory_order_release);
+        dw_idle_keep(cache, entry);
+    }
     if (plan->uncached)
         ++*plan->uncached;
     return 0;
 }
 
-int dw_cache_pin(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi, unsigned flags,
-                 enum dw_trust *trust, struct dw_cached **pinned)
+int dw_cache_pin(struct dowel_cache *cache, uintptr_t lo, uintptr_t hi, unsigned flags, bool *busy,
+                 struct dw_cached **pinned)
 {
     struct dw_cached *entry;
     struct plan plan;
-    int err = make_plan(cache, lo, hi, flags, trust, &plan);
+    size_t charge;
+    int err = make_plan(cache, lo, hi, flags, busy, &plan);
 
-    if (!err)
-        err = reserve(cache, &plan, &entry);
     if (err)
         return err;
-    err = conclude(cache, &plan, entry, pin_or_evict(cache, &entry->region));
+    if (cache->domain->before_miss)
+        cache->domain->before_miss(cache->domain->ctx);
+    err = reserve(cache, &plan, &entry);
+    if ((plan.tag & DW_WATCHED) && err)
+        abandon_watch(cache, &plan.watch);
+    else if (plan.tag & DW_WATCHED)
+        dw_watches_end(&plan.watch);
+    if (err)
+        return err;
+    err = pin_or_evict(cache, &plan, &entry->region, &charge);
+    pthread_mutex_lock(&cache->lock);
+    err = conclude(cache, &plan, entry, err, charge);
     pthread_mutex_unlock(&cache->lock);
     if (!err)
         *pinned = entry;

@@ -6,24 +6,35 @@
 #ifndef DW_CACHE_SIGNALS_H
 #define DW_CACHE_SIGNALS_H
 
+#include <limits.h>
+#include <linux/futex.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-#include "base/compiler.h"
+#include "util/compiler.h"
 
 #define DW_HOOKS_SYMBOL "dowel_hooks_1"
 
 struct dw_signals {
-    /* Sequentially consistent, but for a hit's acquire: it advances after the gate or a reset. */
+    /* Sequentially consistent, but for a hit's acquire: it advances after the log's sequence or a
+     * reset. */
     alignas(DW_LINE) _Atomic uint64_t epoch;
     /* Counts changes that userfaultfd does not report. Each ends every watched region. Sequentially
      * consistent: whoever sees the epoch that follows also sees the reset. */
     _Atomic uint64_t resets;
-    /* 1 once the reaper has work. Whoever changes it from 0 wakes that futex. Sequentially
-     * consistent: the reaper clears it and then looks for work, so it misses none. */
-    alignas(DW_LINE) _Atomic uint32_t bell;
+    /* 1 once the unpinner has work. Whoever changes it from 0 wakes that futex. Sequentially
+     * consistent: the unpinner clears it and then looks for work, so it misses none. */
+    alignas(DW_LINE) _Atomic uint32_t wakeup;
 };
+
+static inline void dw_signals_wake(struct dw_signals *signals)
+{
+    if (!atomic_exchange(&signals->wakeup, 1))
+        syscall(SYS_futex, &signals->wakeup, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
 
 /* Interest is counted at three sizes of granule, so that a block of any size is two look-ups. */
 enum { DW_LEVELS = 3, DW_LEVEL_SLOTS = 1 << 18 };

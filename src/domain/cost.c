@@ -3,10 +3,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "base/error.h"
-#include "base/wait.h"
 #include "domain/domain.h"
+#include "os/wait.h"
 #include "simd/simd.h"
+#include "util/error.h"
 
 #define LARGE DW_MIB
 

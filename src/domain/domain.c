@@ -6,9 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "base/fork.h"
-#include "base/opts.h"
+#include "os/cancel.h"
+#include "os/fork.h"
+#include "util/error.h"
+#include "util/opts.h"
 
 static DW_THREAD_LOCAL uint32_t callback_depth;
 
@@ -61,6 +62,7 @@ int dowel_domain_create(const struct dowel_domain_ops *ops, void *ctx, struct do
 
 int dowel_domain_destroy(struct dowel_domain *domain)
 {
+    DW_NO_CANCEL();
     if (!domain)
         return dw_report(__func__, dw_fail_null("domain"));
     if (domain->users)
@@ -91,6 +93,8 @@ int dowel_domain_query(const struct dowel_domain *domain, struct dowel_domain_in
 
 static const char *remedy(const struct dowel_region *region, int err)
 {
+    if (region->domain->remedy)
+        return region->domain->remedy(err);
     if (err == -ENOMEM)
         return "; check `ulimit -l`, or hold fewer regions";
     if (err == -EFAULT)
@@ -113,6 +117,7 @@ int dw_region_check_len(const struct dowel_region *region)
 
 int dw_region_pin(struct dowel_region *region)
 {
+    DW_NO_CANCEL();
     const struct dowel_domain *const domain = region->domain;
 
     if (domain->backend && domain->fork_depth != dw_fork_depth)
@@ -134,9 +139,23 @@ int dw_region_pin(struct dowel_region *region)
 
 void dw_region_unpin(const struct dowel_region *region)
 {
+    DW_NO_CANCEL();
     callback_depth++;
     region->domain->ops.unpin(region->domain->ctx, region->handle);
     callback_depth--;
+}
+
+bool dw_region_is_valid(const struct dowel_region *region)
+{
+    const struct dowel_domain *const domain = region->domain;
+
+    /* Dowel's own checks reach no cancellation point, and their hits stay as cheap as they can. */
+    if (domain->backend)
+        return domain->ops.valid(domain->ctx, region->handle) > 0;
+
+    DW_NO_CANCEL();
+
+    return domain->ops.valid(domain->ctx, region->handle) > 0;
 }
 
 bool dw_in_callback(void)

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "base/compiler.h"
+#include "util/compiler.h"
 
 enum {
     DW_REMOTE_RIGHTS = DOWEL_REMOTE_READ | DOWEL_REMOTE_WRITE | DOWEL_REMOTE_ATOMIC,
@@ -24,8 +24,13 @@ struct dowel_domain {
     struct dowel_domain_ops ops; /* With the defaults filled in. */
     void *ctx;
     const struct dw_backend *backend; /* NULL for the caller's callbacks. */
+    /* Either may be NULL. The first runs with no lock held; the second ends a failed pin's message.
+     */
+    void (*before_miss)(void *ctx);
+    const char *(*remedy)(int err);
     uint32_t fork_depth;
-    _Atomic size_t users; /* Sequentially consistent: a user's work comes before a destroy. */
+    bool charges_huge_pages; /* A pin inside a huge page counts as all of it. */
+    _Atomic size_t users;    /* Sequentially consistent: a user's work comes before a destroy. */
 
     /* A mixture of two costs, which racing calls can read, is as good an estimate as either.
      * Sequentially consistent: the flag is set last, and publishes the figures. */
@@ -55,6 +60,9 @@ int dw_region_check_len(const struct dowel_region *region);
 /* Pin the range that region describes, and set its handle. */
 int dw_region_pin(struct dowel_region *region);
 void dw_region_unpin(const struct dowel_region *region);
+
+/* Ask the `valid` callback, which the domain has. */
+bool dw_region_is_valid(const struct dowel_region *region);
 
 /* 0 if region, which may be NULL, belongs to this back end. */
 int dw_region_check(const struct dowel_region *region, const struct dw_backend *backend,

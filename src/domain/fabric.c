@@ -1,18 +1,26 @@
 /* Regions as libfabric memory regions. */
 #include <stdlib.h>
+#include <string.h>
 #include <sys/random.h>
 
-#include "base/error.h"
 #include "domain/domain.h"
 #include "domain/fabric_abi.h"
+#include "util/error.h"
 
 enum { KEY_TRIES = 64 };
+
+/* OFI_MR_NOCACHE, with which rxm registers its own buffers, from libfabric 1.11 to 2.6 at least.
+ * Without it verbs' cache could hand back a stale region, and keep a key live after its unpin.
+ * Other providers refuse or ignore it. */
+#define PAST_VERBS_CACHE ((uint64_t)1 << 60)
 
 struct fabric {
     struct dw_fid_domain *domain;
     struct dw_fid *ep; /* NULL unless regions must be bound to it. */
     uint64_t key_mask; /* 0 if the provider chooses the keys. */
+    uint64_t flags;
     bool virtual_addresses;
+    bool binds_local;
 };
 
 static uint64_t rights_of(unsigned access)
@@ -35,9 +43,9 @@ static int register_range(const struct fabric *fabric, void *addr, size_t len, u
         if (fabric->key_mask && getrandom(&key, sizeof(key), 0) != (ssize_t)sizeof(key))
             return dw_negate_errno(errno);
         err = fabric->domain->mr->reg(&fabric->domain->fid, addr, len, rights_of(access), 0,
-                                      key & fabric->key_mask, 0, mr, NULL);
+                                      key & fabric->key_mask, fabric->flags, mr, NULL);
     }
-    /* Running out of keys or slots is a lack of room like any other. */
+    /* Running out of keys or slots is a lack of memory like any other. */
     return err == -DW_FI_ENOKEY || err == -ENOSPC ? -ENOMEM : err;
 }
 
@@ -62,9 +70,13 @@ static int fabric_pin(void *ctx, void *addr, size_t len, unsigned access, void *
 
     if (err)
         return err;
-    if (fabric->ep)
+
+    /* A region that is bound keeps its endpoint from closing. */
+    const bool binds = fabric->ep && (fabric->binds_local || (access & DW_REMOTE_RIGHTS));
+
+    if (binds)
         err = mr->fid.ops->bind(&mr->fid, fabric->ep, 0);
-    if (fabric->ep && !err)
+    if (binds && !err)
         err = mr->fid.ops->control(&mr->fid, DW_FI_ENABLE, NULL);
     if (err)
         fabric_unpin(ctx, mr);
@@ -88,6 +100,13 @@ static void fabric_close(void *ctx, bool inherited)
 }
 
 static const struct dw_backend backend = {fabric_close};
+
+static bool is_verbs(const struct dw_fi_info *info)
+{
+    const char *const name = info->fabric_attr ? info->fabric_attr->prov_name : NULL;
+
+    return name && (!strcmp(name, "verbs") || !strcmp(name, "verbs;ofi_rxm"));
+}
 
 static int create(struct dw_fid_domain *theirs, const struct dw_fi_info *info, struct dw_fid *ep,
                   struct dowel_domain **domain)
@@ -118,7 +137,9 @@ static int create(struct dw_fid_domain *theirs, const struct dw_fi_info *info, s
         .domain = theirs,
         .ep = mode & DW_FI_MR_ENDPOINT ? ep : NULL,
         .key_mask = mode & DW_FI_MR_PROV_KEY ? 0 : UINT64_MAX >> (64 - 8 * key_bytes),
+        .flags = is_verbs(info) ? PAST_VERBS_CACHE : 0,
         .virtual_addresses = mode & DW_FI_MR_VIRT_ADDR,
+        .binds_local = mode & DW_FI_MR_LOCAL,
     };
     return dw_domain_create(&ops, &backend, fabric, domain);
 }

@@ -2,9 +2,10 @@
 #include <endian.h>
 #include <string.h>
 
-#include "base/error.h"
-#include "base/hash.h"
 #include "domain/domain.h"
+#include "os/cancel.h"
+#include "util/error.h"
+#include "util/hash.h"
 
 enum { HEADER, KIND, ADDR, LEN, REMOTE_ADDR, KEY, CHECKSUM, WORDS };
 
@@ -22,6 +23,7 @@ static uint64_t kind_of(const struct dowel_domain *domain)
 
 static int pack(const struct dowel_region *region, void *buf, size_t len)
 {
+    DW_NO_CANCEL();
     if (!region || !buf)
         return dw_fail_null(region ? "buf" : "region");
 

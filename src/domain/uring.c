@@ -1,12 +1,15 @@
 /* Regions as an io_uring's fixed buffers. A handle is an index in the ring's table. */
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
-#include "base/error.h"
 #include "domain/domain.h"
+#include "domain/memlock.h"
+#include "util/error.h"
 
 /* The kernel's ABI since 5.13, which older headers lack. */
 enum {
@@ -38,6 +41,7 @@ enum { DEFAULT_BUFFERS = 1024, MOST_BUFFERS = 16384 };
 
 struct uring {
     int fd;
+    bool refunds_late;
     pthread_mutex_t lock; /* Guards the stack of free indices. */
     uint32_t nfree;
     uint16_t free[];
@@ -96,8 +100,12 @@ static int uring_pin(void *ctx, void *addr, size_t len, unsigned access, void **
  * unpins the pages. */
 static void uring_unpin(void *ctx, void *handle)
 {
-    set_buffer(ctx, (uint16_t)(uintptr_t)handle, NULL, 0);
-    free_index(ctx, (uint16_t)(uintptr_t)handle);
+    struct uring *const uring = ctx;
+
+    set_buffer(uring, (uint16_t)(uintptr_t)handle, NULL, 0);
+    if (uring->refunds_late)
+        dw_memlock_refund_late();
+    free_index(uring, (uint16_t)(uintptr_t)handle);
 }
 
 static void uring_close(void *ctx, bool inherited)
@@ -110,6 +118,14 @@ static void uring_close(void *ctx, bool inherited)
 }
 
 static const struct dw_backend backend = {uring_close};
+
+/* Before Linux 6.4, a buffer that is replaced is freed by delayed work, a second later. */
+static bool refunds_late(void)
+{
+    struct utsname system;
+
+    return uname(&system) == 0 && strverscmp(system.release, "6.4") < 0;
+}
 
 static int register_empty_table(int fd, uint32_t count)
 {
@@ -144,16 +160,22 @@ static int create(int fd, unsigned setup_flags, uint32_t count, struct dowel_dom
         return dw_fail(-EINVAL, "a ring takes at most %d buffers, not %u", MOST_BUFFERS, count);
 
     struct uring *const uring = malloc(sizeof(*uring) + count * sizeof(*uring->free));
-    const int err = uring ? register_empty_table(fd, count) : dw_fail_alloc("a domain");
+    int err = uring ? register_empty_table(fd, count) : dw_fail_alloc("a domain");
 
     if (err) {
         free(uring);
         return err;
     }
-    *uring = (struct uring){.fd = fd, .lock = PTHREAD_MUTEX_INITIALIZER, .nfree = count};
+    *uring = (struct uring){.fd = fd,
+                            .refunds_late = refunds_late(),
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .nfree = count};
     for (uint32_t i = 0; i < count; i++)
         uring->free[i] = (uint16_t)(count - 1 - i);
-    return dw_domain_create(&ops, &backend, uring, domain);
+    err = dw_domain_create(&ops, &backend, uring, domain);
+    if (!err)
+        (*domain)->charges_huge_pages = true;
+    return err;
 }
 
 int dowel_domain_create_uring(int ring_fd, unsigned setup_flags, unsigned nbuffers,

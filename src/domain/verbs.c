@@ -1,10 +1,11 @@
 /* Regions as verbs memory regions. */
 #include <stdlib.h>
 
-#include "base/error.h"
-#include "base/load.h"
 #include "domain/domain.h"
 #include "domain/verbs_abi.h"
+#include "os/cancel.h"
+#include "os/load.h"
+#include "util/error.h"
 
 struct verbs {
     struct dw_ibv_pd *pd;
@@ -51,6 +52,7 @@ static const struct dw_backend backend = {verbs_close};
 
 static int create(struct ibv_pd *pd, struct dowel_domain **domain)
 {
+    DW_NO_CANCEL();
     struct verbs loaded = {.pd = (struct dw_ibv_pd *)pd};
     const struct dw_symbol symbols[] = {
         {"ibv_reg_mr", &loaded.reg_mr},

@@ -1,233 +1,209 @@
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "base/error.h"
-#include "gmem/bytes.h"
 #include "gmem/elements.h"
-#include "gmem/guard.h"
-#include "gmem/serve.h"
-#include "gmem/thread.h"
+#include "gmem/part/remote.h"
+#include "gmem/split.h"
 
-/* How much one guard may cover, so that repeated runs cannot keep others out for long. */
-#define BYTES_PER_GUARD (2 * DW_CHUNK)
-#define LEAST_CHARGE ((uint64_t)256)
+/* Fewer are not worth the divisions that count how many a guard covers. */
+enum { FEW_RUNS = 8 };
 
-/* One accumulate under way. It keeps its guard from run to run while they stay in one chunk. */
-struct adder {
-    struct dowel_gmem *gmem;
-    enum dowel_type type;
-    struct dw_sum sum;
-    uint64_t *request;        /* NULL if the call blocks. */
-    struct dw_packer *packer; /* For remote parts. */
-    struct dw_bounce *bounce; /* Set for another node's parcel, which must not wait. */
+/* Words that are spread over more than a last-level cache holds are prefetched. */
+#define LARGEST_CACHED (32 * DW_MIB)
+enum { WORDS_AHEAD = 8 };
 
-    struct dw_guard guard;
-    uint64_t lo; /* The guard covers len bytes from this offset, which is at address. */
-    uint64_t len;
-    char *address;
-    uint64_t spent;
-};
-
-static void drop_guard(struct adder *adder)
+/* The uncontended case for an aligned word. False changes nothing. */
+DW_INLINE bool add_to_word(const struct dowel_gmem *gmem, const struct dw_part *part,
+                           uint64_t offset, const void *src, bool real)
 {
-    dw_guard_drop(&adder->guard);
-    adder->len = 0;
+    double real_term;
+    uint64_t integer_term;
+
+    memcpy(&real_term, src, 8);
+    memcpy(&integer_term, src, 8);
+
+    void *const dst = dw_part_address(part, offset);
+    struct dw_latch *const stripe = dw_guard_range_quickly(gmem->node, part, offset, 8);
+
+    if (dw_unlikely(!stripe))
+        return false;
+    if (real)
+        *(double *)dst += real_term;
+    else
+        *(uint64_t *)dst += integer_term;
+    dw_latch_drop(stripe);
+    return true;
 }
 
-/* Guard the start of a piece, and shorten *len to that. Updates wait only for the elements that a
- * view has, or views that come and go on different bytes could hold up a long piece for ever.
- * -EAGAIN leaves *len at the elements that are in a view. */
-static int guard_start(struct adder *adder, const struct dw_part *part, uint64_t offset,
-                       uint64_t *len)
-{
-    const size_t size = dw_type_size(adder->type);
-    int err;
-
-    while ((err = dw_guard_try(adder->gmem, part, offset, *len, &adder->guard)) == -EAGAIN) {
-        const struct dw_range blocked = adder->guard.blocked;
-
-        *len = dw_round_down(blocked.lo - offset, size);
-        if (!*len) {
-            *len = dw_round_up(blocked.hi - offset, size);
-            break;
-        }
-    }
-    return err;
-}
-
-/* Add, or defer, the start of a piece, and shorten *piece to that. It is at most one chunk, or one
- * element that straddles two. */
-static int add_piece(struct adder *adder, const struct dw_part *part, uint64_t offset,
-                     const char *src, uint64_t *piece)
-{
-    struct dowel_gmem *const gmem = adder->gmem;
-
-    drop_guard(adder);
-    /* This may wait for a view whose release comes through the network. */
-    if (adder->packer)
-        dw_batch_pause(adder->packer->batch);
-
-    int err = guard_start(adder, part, offset, piece);
-    const uint64_t len = *piece;
-
-    if (err == -EAGAIN && adder->bounce) {
-        adder->bounce->lo = offset;
-        adder->bounce->hi = offset + len;
-        return err;
-    }
-    if (err == -EAGAIN && adder->request &&
-        dw_pending_add(gmem, &adder->sum, offset, src, len, adder->request))
-        return 0;
-    if (err == -EAGAIN)
-        err = dw_guard_take(gmem, part, offset, len, &adder->guard);
-    if (err)
-        return err;
-
-    err = dw_bytes_add(gmem, &adder->sum, dw_part_bytes(gmem, part, offset), src, len);
-    if (adder->guard.whole_chunk && part->reach) {
-        adder->lo = part->start + dw_round_down(offset - part->start, DW_CHUNK);
-        adder->len = dw_min(DW_CHUNK, dw_part_left(part, adder->lo));
-        adder->address = dw_part_address(part, adder->lo);
-        adder->spent = len;
-    }
-    return err;
-}
-
-static int add_pieces(struct adder *adder, uint64_t offset, const char *src, uint64_t len)
-{
-    const size_t size = dw_type_size(adder->type);
-    int err = 0;
-
-    for (uint64_t done = 0, piece; !err && done < len; done += piece) {
-        const uint64_t at = offset + done;
-        const struct dw_part *const part = dw_part_at(adder->gmem, at);
-        const uint64_t in_chunk = DW_CHUNK - (at - part->start) % DW_CHUNK;
-
-        piece = dw_min(len - done, dw_part_left(part, at));
-        if (part->data) {
-            piece = dw_max(dw_round_down(dw_min(piece, in_chunk), size), size);
-            err = add_piece(adder, part, at, src + done, &piece);
-        } else {
-            drop_guard(adder);
-            err = dw_packer_add(adder->packer, part, at, src + done, piece);
-        }
-    }
-    return err;
-}
-
-DW_NOINLINE static int add_run_slowly(struct adder *adder, uint64_t offset, const char *src,
+DW_NOINLINE static int add_run_slowly(struct dw_transfer *t, uint64_t offset, char *src,
                                       uint64_t len)
 {
-    if (!dw_gmem_aliases(adder->gmem, offset, src, len))
-        return add_pieces(adder, offset, src, len);
+    const struct dw_part *const part = dw_part_holding(t->gmem, offset, len);
 
-    /* The sum would otherwise take in values that it has just changed. */
-    char *const copy = malloc(len);
-
-    if (!copy)
-        return dw_fail_alloc("a copy of a source that overlaps its own range");
-
-    int err = dw_bytes_copy(adder->gmem, copy, src, len);
-
-    if (!err)
-        err = add_pieces(adder, offset, copy, len);
-    free(copy);
-    return err;
+    if (part && dw_adder_cover(&t->adder, part, offset) &&
+        dw_adder_add_covered(&t->adder, offset, src, len))
+        return 0;
+    return dw_transfer_run(t, offset, src, len);
 }
 
 DW_INLINE int add_run(void *ctx, uint64_t offset, char *src, uint64_t len)
 {
-    struct adder *const adder = ctx;
-    const uint64_t at = offset - adder->lo;
+    struct dw_transfer *const t = ctx;
 
-    if (dw_unlikely(at >= adder->len || len > adder->len - at || adder->spent > BYTES_PER_GUARD ||
-                    dw_overlap(adder->address + at, src, len)))
-        return add_run_slowly(adder, offset, src, len);
-    adder->spent += dw_max(len, LEAST_CHARGE);
-    adder->sum.add(adder->address + at, src, len, adder->sum.scale);
+    return dw_likely(dw_adder_add_covered(&t->adder, offset, src, len))
+               ? 0
+               : add_run_slowly(t, offset, src, len);
+}
+
+/* As many runs at a time as the guard covers. */
+static int add_row(void *ctx, uint64_t offset, char *src, uint64_t len, struct dowel_dim row)
+{
+    struct dw_transfer *const t = ctx;
+    int err = 0;
+
+    for (uint64_t i = 0; !err && i < row.count;) {
+        const struct dw_strides rest = {row.count - i, row.global_stride, row.local_stride};
+        const uint64_t at = offset + i * row.global_stride;
+        char *const from = src + i * row.local_stride;
+        const uint64_t added =
+            rest.count >= FEW_RUNS ? dw_adder_add_strided(&t->adder, at, from, len, rest) : 0;
+
+        if (!added)
+            err = add_run(t, at, from, len);
+        i += added ? added : 1;
+    }
+    return err;
+}
+
+/* As dw_part_of_word(), for a span that has been checked. */
+DW_INLINE const struct dw_part *part_of_span(const struct dowel_gmem *gmem, uint64_t offset,
+                                             uint64_t len)
+{
+    if (dw_unlikely(len != 8))
+        return NULL;
+
+    const struct dw_part *const part = dw_near_guess(gmem, offset);
+
+    return dw_likely(offset - part->start < part->size) ? part : NULL;
+}
+
+DW_INLINE void prefetch_span(const struct dowel_gmem *gmem, uint64_t offset, uint64_t len)
+{
+    const struct dw_part *const part = part_of_span(gmem, offset, len);
+
+    if (part)
+        __builtin_prefetch(dw_part_address(part, offset), 1);
+}
+
+/* Words are added in place, since a kernel's call would cost more than its work. A latch waits for
+ * the misses before it, so where they are likely they are started early. */
+DW_INLINE int add_word_spans(struct dw_transfer *t, const struct dw_shape *shape, bool real)
+{
+    const struct dowel_gmem *const gmem = t->gmem;
+    const struct dowel_span *const end = shape->spans + shape->nspans;
+    const bool prefetches = shape->extent > LARGEST_CACHED && shape->nspans > WORDS_AHEAD;
+    const struct dowel_span *const last_prefetch = prefetches ? end - WORDS_AHEAD : shape->spans;
+    const uint64_t base = shape->base;
+
+    for (const struct dowel_span *span = shape->spans; span < end; span++) {
+        const uint64_t offset = base + span->offset;
+        const struct dw_part *const part = part_of_span(gmem, offset, span->len);
+
+        if (dw_unlikely(span < last_prefetch))
+            prefetch_span(gmem, base + span[WORDS_AHEAD].offset, span[WORDS_AHEAD].len);
+        if (dw_likely(part && add_to_word(gmem, part, offset, span->buf, real)) || !span->len)
+            continue;
+
+        const int err = add_run_slowly(t, offset, span->buf, span->len);
+
+        dw_adder_pause(&t->adder);
+        if (err)
+            return err;
+    }
     return 0;
+}
+
+DW_NOINLINE static int add_doubles(struct dw_transfer *t, const struct dw_shape *shape)
+{
+    return add_word_spans(t, shape, true);
+}
+
+DW_NOINLINE static int add_integers(struct dw_transfer *t, const struct dw_shape *shape)
+{
+    return add_word_spans(t, shape, false);
+}
+
+static int add_directly(struct dw_transfer *t, const struct dw_shape *shape)
+{
+    const struct dw_sum *const sum = &t->adder.sum;
+
+    if (!shape->bytes)
+        return 0;
+    if (!shape->scattered)
+        return dw_shape_walk_rows(shape, add_row, t);
+    if (shape->bytes == 8 * shape->nspans && !sum->scaled && sum->type == DOWEL_DOUBLE)
+        return add_doubles(t, shape);
+    if (shape->bytes == 8 * shape->nspans && !sum->scaled && sum->type == DOWEL_INT64)
+        return add_integers(t, shape);
+    return dw_shape_walk(shape, add_run, t);
 }
 
 static int check_run(void *ctx, uint64_t offset, char *src, uint64_t len)
 {
-    const struct adder *const adder = ctx;
+    struct dw_transfer *const t = ctx;
+    const int result = dw_elements_check(t->gmem, offset, len, t->adder.sum.type);
 
     (void)src;
-    return dw_elements_check(adder->gmem, offset, len, adder->type);
+    t->posts &= !result;
+    return result < 0 ? result : 0;
 }
 
-/* Whether every run of a strided shape is sure to pass check_run(). */
-static bool plainly_fine(const struct adder *adder, const struct dw_shape *shape)
+/* Whether every run is sure to pass check_run(), as far as a look at each part shows. */
+static bool plainly_fine(const struct dw_transfer *t, const struct dw_shape *shape)
 {
-    const uint64_t offset = shape->base + shape->offset;
-    const struct dw_part *const part =
-        shape->scattered || !shape->bytes ? NULL : dw_part_at(adder->gmem, offset);
+    const struct dowel_gmem *const gmem = t->gmem;
+    const enum dowel_type type = t->adder.sum.type;
+    const uint64_t lo = shape->base + shape->offset;
 
-    if (!part || shape->extent > dw_part_left(part, offset) ||
-        (part->data ? !dw_table_quiet(dw_part_table(part)) : adder->gmem->remote->nviews != 0))
+    if (!shape->bytes)
+        return true;
+
+    const struct dw_part *const first = dw_part_at(gmem, lo);
+    const struct dw_part *const last =
+        shape->extent <= dw_part_left(first, lo) ? first : dw_part_at(gmem, lo + shape->extent - 1);
+    /* Otherwise an element might straddle two parts, or a span end inside an element. */
+    const uint64_t unit =
+        first == last && !shape->scattered ? dw_type_align(type) : dw_type_size(type);
+    uint64_t bits = shape->bits;
+
+    if (first != last && (!shape->scattered || (size_t)(last->rank - first->rank) > shape->nspans))
         return false;
-
-    uint64_t bits = offset - part->start;
-
-    for (size_t i = 0; i < shape->ndims; i++)
-        bits |= shape->dims[i].global_stride;
-    return !(bits & (dw_type_align(adder->type) - 1));
+    for (const struct dw_part *part = first; part;
+         part = dw_part_next(&gmem->locks.parts, part, last)) {
+        if (part->size &&
+            !dw_ops_of(gmem, part)
+                 ->has_no_views(t->gmem, part, (struct dw_range){lo, lo + shape->extent}))
+            return false;
+        bits |= (part->start - shape->base) | dw_part_misalignment(gmem, part);
+    }
+    return !(bits & (unit - 1));
 }
 
-static void choose_sum(struct adder *adder, const void *scale)
+static int add_checked(struct dw_transfer *t, const struct dw_shape *shape,
+                       struct dowel_request *request)
 {
-    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the shape's check has refused NULL
-    const struct dw_kernels *const kernels = adder->gmem->kernels;
+    const struct dowel_gmem *const gmem = t->gmem;
+    const bool direct = dw_shape_is_direct(gmem, shape);
+    const uint64_t began = direct ? 0 : dw_stats_begin(gmem->team->stats);
 
-    adder->sum.add = scale ? kernels->add_scaled[adder->type] : kernels->add[adder->type];
-    adder->sum.type = adder->type;
-    adder->sum.scaled = scale != NULL;
-    if (scale)
-        dw_copy(kernels, adder->sum.scale, scale, dw_type_size(adder->type));
-}
+    if (!direct && gmem->remote)
+        t->views_seen = gmem->remote->views_ever;
 
-static int add_runs(struct adder *adder, const struct dw_shape *shape)
-{
-    const int err = dw_shape_walk(shape, add_run, adder);
+    int err = plainly_fine(t, shape) ? 0 : dw_shape_walk(shape, check_run, t);
 
-    dw_guard_drop(&adder->guard);
-    return err;
-}
-
-DW_NOINLINE static int add_across_nodes(struct adder adder, const struct dw_shape *shape)
-{
-    struct dw_batch own;
-    struct dw_batch *const batch = dw_batch_begin(adder.gmem, &own, !adder.request);
-    struct dw_packer packer;
-
-    dw_packer_begin(&packer, batch, DW_ACCUMULATE, shape);
-    packer.head.type = adder.type;
-    packer.head.scaled = adder.sum.scaled;
-    memcpy(packer.head.scale, adder.sum.scale, sizeof(packer.head.scale));
-    adder.packer = &packer;
-    return dw_batch_end(batch, dw_packer_flush(&packer, add_runs(&adder, shape)), adder.request);
-}
-
-static int add_delivered_run(void *ctx, uint64_t offset, char *src, uint64_t len)
-{
-    struct adder *const adder = ctx;
-    const int err = add_run(adder, offset, src, len);
-
-    adder->bounce->skip += err == -EAGAIN ? adder->bounce->lo - offset : len;
-    return err;
-}
-
-int dw_accumulate_delivered(struct dowel_gmem *gmem, const struct dw_delivery *delivery,
-                            struct dw_bounce *bounce)
-{
-    struct adder adder = {.gmem = gmem, .type = delivery->head.type, .bounce = bounce};
-
-    bounce->skip = delivery->head.skip;
-    choose_sum(&adder, delivery->head.scaled ? delivery->head.scale : NULL);
-
-    const int err = dw_parcel_walk(delivery, add_delivered_run, &adder);
-
-    dw_guard_drop(&adder.guard);
+    if (!err)
+        err = direct ? add_directly(t, shape) : dw_transfer_shape(t, shape);
+    err = dw_transfer_end(t, err, request);
+    dw_stats_end(gmem->team->stats, DW_STAT_ACCUMULATE, began, 0, 0);
     return err;
 }
 
@@ -236,10 +212,13 @@ static int add_shape(struct dowel_gmem *gmem, struct dw_shape *shape, enum dowel
                      const void *scale, struct dowel_request *request)
 {
     const uint64_t count = shape->len;
-    uint64_t id = 0;
+    struct dw_transfer t;
 
     if (!dw_type_known(type))
-        return dw_fail(-EINVAL, "%d is not an enum dowel_type", (int)type);
+        return dw_fail(-EINVAL,
+                       "%d is not an enum dowel_type that accumulates take; those of 8 and 16 bits "
+                       "are only for reductions",
+                       (int)type);
     if (__builtin_mul_overflow(count, dw_type_size(type), &shape->len))
         return dw_fail(-ERANGE,
                        "%" PRIu64 " elements of %zu bytes, at offset %" PRIu64 ", overflow 64 bits",
@@ -249,21 +228,13 @@ static int add_shape(struct dowel_gmem *gmem, struct dw_shape *shape, enum dowel
 
     if (err)
         return err;
-
-    struct adder adder = {.gmem = gmem, .type = type, .request = request ? &id : NULL};
-
-    choose_sum(&adder, scale);
-    if (!plainly_fine(&adder, shape))
-        err = dw_shape_walk(shape, check_run, &adder);
+    dw_transfer_begin(&t, gmem, DW_ADD, !request);
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the shape's check has refused NULL
+    dw_sum_choose(&t.adder.sum, gmem->kernels, type, scale);
+    err = add_checked(&t, shape, request);
     if (!err)
-        err = gmem->remote && dw_shape_out_of_reach(gmem, shape) ? add_across_nodes(adder, shape)
-                                                                 : add_runs(&adder, shape);
-    if (err)
-        return err;
-    dw_count_transfer(dw_tally_of(gmem), DW_ACCUMULATES, shape->bytes);
-    if (request)
-        request->id = id;
-    return 0;
+        dw_count_transfer(dw_counters_of(gmem), DW_ACCUMULATES, shape->bytes);
+    return err;
 }
 
 /* The uncontended case inside one chunk. False changes nothing. */
@@ -275,9 +246,9 @@ DW_INLINE bool add_quickly(const struct dowel_gmem *gmem, int rank, uint64_t off
 
     const uint64_t len = count * dw_type_size(type);
     const struct dw_part *const part = dw_part_named(gmem, rank, &offset, len);
-    struct dw_tally *const tally = part ? dw_tally_of(gmem) : NULL;
+    struct dw_counters *const counters = part ? dw_counters_of(gmem) : NULL;
 
-    if (dw_unlikely(!tally))
+    if (dw_unlikely(!counters))
         return false;
 
     const uint64_t at = offset - part->start;
@@ -288,13 +259,13 @@ DW_INLINE bool add_quickly(const struct dowel_gmem *gmem, int rank, uint64_t off
         return false;
 
     dw_add_fn *const add = scale ? gmem->kernels->add_scaled[type] : gmem->kernels->add[type];
-    struct dw_latch *const stripe = dw_guard_quickly(gmem, part, offset);
+    struct dw_latch *const stripe = dw_guard_range_quickly(gmem->node, part, offset, len);
 
     if (dw_unlikely(!stripe))
         return false;
     add(dst, src, len, scale);
     dw_latch_drop(stripe);
-    dw_count_transfer(tally, DW_ACCUMULATES, len);
+    dw_count_transfer(counters, DW_ACCUMULATES, len);
     return true;
 }
 
@@ -303,6 +274,10 @@ DW_NOINLINE static int add_slowly(const char *operation, struct dowel_gmem *gmem
                                   enum dowel_type type, const void *scale,
                                   struct dowel_request *request)
 {
+    if (!request && !scale && dw_type_known(type) && count <= DW_CHUNK &&
+        dw_write_quickly(gmem, rank, offset, src, count * dw_type_size(type), type))
+        return 0;
+
     struct dw_shape shape = dw_shape_strided(rank, offset, src, count, NULL, 0);
 
     return dw_report(operation, add_shape(gmem, &shape, type, scale, request));
@@ -320,38 +295,31 @@ DW_NOINLINE static int add_range(struct dowel_gmem *gmem, uint64_t offset, const
 DW_INLINE bool add_word(const struct dowel_gmem *gmem, uint64_t offset, const void *src, bool real)
 {
     const struct dw_part *const part = dw_part_of_word(gmem, offset, 8);
-    struct dw_tally *const tally = dw_likely(part) ? dw_tally_of(gmem) : NULL;
-    double real_term;
-    uint64_t integer_term;
+    struct dw_counters *const counters = dw_likely(part) ? dw_counters_of(gmem) : NULL;
 
-    if (dw_unlikely(!tally || !src))
+    if (dw_unlikely(!counters || !src || !add_to_word(gmem, part, offset, src, real)))
         return false;
-    memcpy(&real_term, src, 8);
-    memcpy(&integer_term, src, 8);
-
-    void *const dst = dw_part_address(part, offset);
-    struct dw_latch *const stripe = dw_guard_quickly(gmem, part, offset);
-
-    if (dw_unlikely(!stripe))
-        return false;
-    if (real)
-        *(double *)dst += real_term;
-    else
-        *(uint64_t *)dst += integer_term;
-    dw_latch_drop(stripe);
-    dw_count(tally, DW_WORD_ACCUMULATES);
+    dw_count(counters, DW_WORD_ACCUMULATES);
     return true;
+}
+
+static int add_element(struct dowel_gmem *gmem, uint64_t offset, const void *src,
+                       enum dowel_type type)
+{
+    return add_range(gmem, offset, src, 1, type);
 }
 
 int dowel_accumulate(struct dowel_gmem *gmem, uint64_t offset, const void *src, size_t count,
                      enum dowel_type type)
 {
-    if (dw_likely(count == 1 && type == DOWEL_DOUBLE)) {
-        if (dw_likely(add_word(gmem, offset, src, true)))
-            return 0;
-    } else if (count == 1 && type == DOWEL_INT64 && add_word(gmem, offset, src, false)) {
-        return 0;
-    }
+    if (dw_likely(count == 1 && type == DOWEL_DOUBLE))
+        return dw_likely(add_word(gmem, offset, src, true))
+                   ? 0
+                   : dw_write_word(gmem, offset, src, type, add_element);
+    if (count == 1 && type == DOWEL_INT64)
+        return add_word(gmem, offset, src, false)
+                   ? 0
+                   : dw_write_word(gmem, offset, src, type, add_element);
     return add_range(gmem, offset, src, count, type);
 }
 

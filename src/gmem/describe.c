@@ -2,8 +2,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/error.h"
-#include "gmem/thread.h"
+#include "gmem/counters.h"
+#include "gmem/part/attached.h"
+#include "util/error.h"
 
 struct text {
     char *buf;
@@ -21,21 +22,30 @@ DW_PRINTF(2, 3) static void print(struct text *text, const char *format, ...)
     va_end(args);
 }
 
-/* One line for each run of ranks whose parts are equal. */
+static const char *way_to(const struct dowel_gmem *gmem, int rank)
+{
+    if (gmem->sharing)
+        return gmem->sharing->ops->way(gmem->sharing);
+    return gmem->attached && dw_gmem_part(gmem, rank)->size ? dw_attached_way(gmem, rank) : "";
+}
+
+/* One line for each run of ranks whose parts are alike. */
 static void print_parts(struct text *text, const struct dowel_gmem *gmem)
 {
     const int nranks = gmem->team->size;
 
     for (int first = 0, end; first < nranks; first = end) {
-        const struct dw_part *const part = &gmem->parts[first];
+        const struct dw_part *const part = dw_gmem_part(gmem, first);
+        const char *const way = way_to(gmem, first);
 
-        for (end = first + 1; end < nranks && gmem->parts[end].size == part->size;)
+        for (end = first + 1; end < nranks && dw_gmem_part(gmem, end)->size == part->size &&
+                              strcmp(way_to(gmem, end), way) == 0;)
             end++;
         if (end - first == 1)
             print(text, "  rank %d: %" PRIu64 " bytes", first, part->size);
         else
             print(text, "  ranks %d-%d: %" PRIu64 " bytes each", first, end - 1, part->size);
-        print(text, ", from offset %" PRIu64 "\n", part->start);
+        print(text, ", from offset %" PRIu64 "%s%s\n", part->start, *way ? ", " : "", way);
     }
 }
 
@@ -52,15 +62,20 @@ static void print_counts(struct text *text, const struct dowel_gmem *gmem)
 {
     uint64_t counts[DW_COUNTERS];
 
-    dw_tallies_sum(gmem, counts);
-    print(text, "calls by rank %d:\n", gmem->team->rank);
+    dw_counters_sum(gmem, counts);
+    if (gmem->sharing)
+        print(text, "calls through this handle:\n");
+    else
+        print(text, "calls by rank %d:\n", gmem->team->rank);
     print_transfers(text, "gets", &counts[DW_GETS], counts[DW_WORD_GETS]);
     print_transfers(text, "puts", &counts[DW_PUTS], counts[DW_WORD_PUTS]);
     print_transfers(text, "accumulates", &counts[DW_ACCUMULATES], counts[DW_WORD_ACCUMULATES]);
     print(text, "  atomics: %" PRIu64 "\n", counts[DW_ATOMICS]);
+    if (counts[DW_SIGNALS_SENT])
+        print(text, "  signals: %" PRIu64 "\n", counts[DW_SIGNALS_SENT]);
     print(text, "  views: %" PRIu64 " (%" PRIu64 " open)\n", counts[DW_OBTAINS],
           counts[DW_OBTAINS] - dw_min(counts[DW_RELEASES], counts[DW_OBTAINS]));
-    print(text, "  waits for a lock: %" PRIu64 "\n", counts[DW_LOCK_WAITS]);
+    print(text, "  waits for a lock: %" PRIu64 "\n", atomic_load(&gmem->locks.waits));
 }
 
 int dowel_gmem_describe(const struct dowel_gmem *gmem, char *buf, size_t len)

@@ -2,15 +2,15 @@
 
 #include <inttypes.h>
 
-#include "base/error.h"
-#include "gmem/remote_lock.h"
+#include "gmem/part/part.h"
+#include "util/error.h"
 
-int dw_elements_check(const struct dowel_gmem *gmem, uint64_t offset, uint64_t len,
-                      enum dowel_type type)
+int dw_elements_check(struct dowel_gmem *gmem, uint64_t offset, uint64_t len, enum dowel_type type)
 {
     const size_t size = dw_type_size(type);
     const size_t align = dw_type_align(type);
     const uint64_t end = offset + len;
+    int result = 0;
 
     if (len & (size - 1))
         return dw_fail(-EINVAL,
@@ -22,26 +22,28 @@ int dw_elements_check(const struct dowel_gmem *gmem, uint64_t offset, uint64_t l
         const struct dw_part *const part = dw_part_at(gmem, at);
 
         piece = dw_min(end - at, dw_part_left(part, at));
+        if (dw_part_misalignment(gmem, part) & (align - 1))
+            return dw_fail(-EINVAL,
+                           "offset %" PRIu64 " is in rank %d's part, whose address is no multiple "
+                           "of %zu, as these elements need; attach it from one that is",
+                           at, part->rank, align);
         if ((at - part->start) & (align - 1))
             return dw_fail(-EINVAL,
                            "offset %" PRIu64 " is %" PRIu64 " bytes into rank %d's part, "
                            "and elements must be aligned to %zu from there",
-                           at, at - part->start, dw_part_rank(gmem, part), align);
+                           at, at - part->start, part->rank, align);
         if (piece & (size - 1))
             return dw_fail(-EINVAL,
                            "the %zu-byte element at offset %" PRIu64 " straddles the end "
                            "of rank %d's part, at %" PRIu64,
-                           size, at + dw_round_down(piece, size), dw_part_rank(gmem, part),
-                           at + piece);
-        if (part->data && dw_table_quiet(dw_part_table(part)))
-            continue;
+                           size, at + dw_round_down(piece, size), part->rank, at + piece);
 
-        const struct dw_claim turn = dw_claim_turn(gmem, part, at, piece);
-        const int err =
-            part->data ? dw_range_check_own(&turn) : dw_remote_check_own(gmem, at, piece);
+        const int views =
+            dw_ops_of(gmem, part)->check_views(gmem, part, (struct dw_range){at, at + piece});
 
-        if (err)
-            return err;
+        if (views < 0)
+            return views;
+        result |= views;
     }
-    return 0;
+    return result;
 }

@@ -1,17 +1,21 @@
 /* Offsets, sizes and owners. */
 #include <inttypes.h>
 
-#include "base/error.h"
-#include "gmem/bytes.h"
+#include "gmem/part/bytes.h"
+#include "util/error.h"
 
 const struct dw_part *dw_part_search(const struct dowel_gmem *gmem, uint64_t offset)
 {
-    const struct dw_part *part = gmem->parts;
+    const struct dw_part *part = gmem->locks.parts.by_rank;
+    const struct dw_part *const guess = dw_entry_guess(gmem, offset);
 
+    /* The guess among this node's parts fails if they are spaced unevenly. */
+    if (offset - guess->start < guess->size)
+        return dw_part_follow(&gmem->locks.parts, guess);
     /* The last part that starts at or before offset, which skips the empty ones. */
     for (size_t count = (size_t)gmem->team->size; count > 1; count -= count / 2)
         part += part[count / 2].start <= offset ? count / 2 : 0;
-    return part;
+    return dw_part_follow(&gmem->locks.parts, part);
 }
 
 bool dw_gmem_aliases(const struct dowel_gmem *gmem, uint64_t offset, const void *buf, uint64_t len)
@@ -50,7 +54,8 @@ int dw_window_open(const struct dowel_gmem *gmem, int rank, struct dw_window *wi
     const int err = check_rank(gmem, rank, 0);
 
     if (!err)
-        *window = (struct dw_window){gmem->parts[rank].start, gmem->parts[rank].size, rank};
+        *window = (struct dw_window){gmem->locks.parts.by_rank[rank].start,
+                                     gmem->locks.parts.by_rank[rank].size, rank};
     return err;
 }
 
@@ -68,7 +73,7 @@ void dw_window_explain(const struct dw_window *window, uint64_t offset, uint64_t
 
 void *dowel_gmem_local(struct dowel_gmem *gmem)
 {
-    const struct dw_part *const part = gmem ? &gmem->parts[gmem->team->rank] : NULL;
+    const struct dw_part *const part = gmem ? dw_own_part(gmem) : NULL;
 
     if (!part)
         dw_report(__func__, dw_fail_null("gmem"));
@@ -77,12 +82,14 @@ void *dowel_gmem_local(struct dowel_gmem *gmem)
 
 uint64_t dowel_gmem_offset(const struct dowel_gmem *gmem, int rank)
 {
-    return dw_report(__func__, check_rank(gmem, rank, 1)) ? UINT64_MAX : gmem->parts[rank].start;
+    return dw_report(__func__, check_rank(gmem, rank, 1)) ? UINT64_MAX
+                                                          : gmem->locks.parts.by_rank[rank].start;
 }
 
 uint64_t dowel_gmem_size(const struct dowel_gmem *gmem, int rank)
 {
-    return dw_report(__func__, check_rank(gmem, rank, 0)) ? UINT64_MAX : gmem->parts[rank].size;
+    return dw_report(__func__, check_rank(gmem, rank, 0)) ? UINT64_MAX
+                                                          : gmem->locks.parts.by_rank[rank].size;
 }
 
 int dowel_gmem_owner(const struct dowel_gmem *gmem, uint64_t offset)
@@ -92,5 +99,5 @@ int dowel_gmem_owner(const struct dowel_gmem *gmem, uint64_t offset)
 
     if (!err)
         err = dw_window_check(&window, offset, 1);
-    return err ? dw_report(__func__, err) : dw_part_rank(gmem, dw_part_at(gmem, offset));
+    return err ? dw_report(__func__, err) : dw_part_at(gmem, offset)->rank;
 }

@@ -1,89 +1,99 @@
 /* Create, resize and destroy. */
+#include "gmem/lifecycle.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/error.h"
-#include "base/opts.h"
-#include "gmem/devices.h"
-#include "gmem/remote.h"
-#include "gmem/thread.h"
+#include "coll/collective.h"
+#include "gmem/counters.h"
+#include "gmem/part/attached.h"
+#include "gmem/part/device.h"
+#include "gmem/table.h"
 #include "gmem/view.h"
-#include "team/collective.h"
-#include "team/place.h"
+#include "job/room.h"
+#include "os/cancel.h"
+#include "util/alloc.h"
+#include "util/error.h"
+#include "util/opts.h"
 
-static struct dowel_gmem *gmem_of(struct dw_tenant *tenant)
+static struct dowel_gmem *gmem_of(struct dw_child *child)
 {
-    return DW_CONTAINER(tenant, struct dowel_gmem, tenant);
+    return DW_CONTAINER(child, struct dowel_gmem, child);
 }
 
-static int check_idle(struct dw_tenant *tenant)
+static int check_idle(struct dw_child *child)
 {
-    const struct dowel_gmem *const gmem = gmem_of(tenant);
+    struct dowel_gmem *const gmem = gmem_of(child);
     uint64_t counts[DW_COUNTERS];
 
-    dw_remote_settle(gmem);
-    dw_tallies_sum(gmem, counts);
+    dw_gmem_settle(gmem);
+    dw_counters_sum(gmem, counts);
     if (counts[DW_OBTAINS] == counts[DW_RELEASES])
         return 0;
     return dw_fail(-EBUSY, "\"%s\" still has open views (%" PRIu64 "); release them first",
                    gmem->name, counts[DW_OBTAINS] - counts[DW_RELEASES]);
 }
 
-static void free_handle(struct dowel_gmem *gmem)
+void dw_gmem_free(struct dowel_gmem *gmem)
 {
     dw_remote_destroy(gmem);
-    dw_pending_destroy(&gmem->pending);
-    dw_tallies_close(gmem);
+    dw_attached_free(gmem->attached);
+    dw_requests_destroy(&gmem->requests);
+    dw_counters_close(gmem);
+    free(gmem->private_parts);
     free(gmem);
 }
 
-static uint64_t stripes_for(uint64_t size)
+void dw_gmem_discard(struct dowel_gmem *gmem)
 {
-    const uint64_t chunks = dw_min((size - 1) / DW_CHUNK + 1, DW_MAX_STRIPES);
-
-    return dw_floor_pow2(2 * chunks - 1);
-}
-
-static uint64_t header_for(uint64_t size)
-{
-    return size ? (stripes_for(size) + 1) * DW_LINE : 0;
+    dw_stragglers_close(gmem);
+    dw_remote_close(gmem, false);
+    dw_devices_destroy(gmem->devices, false);
+    dw_gmem_free(gmem);
 }
 
 /* Unmap the parts, and free the block except for the bytes that it shares with kept. */
-static void move_out(struct dowel_gmem *gmem, struct dw_block kept)
+static void uninstall(struct dowel_gmem *gmem, struct dw_block kept)
 {
     /* On a broken team the others may still use the block, so it must keep its contents. Those on
      * other nodes reach it through this process's mapping. */
     const bool broken = dw_team_broken(gmem->team);
 
-    dw_remote_close(gmem, broken);
+    if (gmem->attached && gmem->peers_mapped)
+        dw_attached_withdraw(gmem);
+    dw_remote_close(gmem, broken && !gmem->attached);
     dw_devices_destroy(gmem->devices, broken);
     gmem->devices = NULL;
     if (!broken)
         dw_block_drop(gmem->team->job, gmem->block, kept);
-    for (int rank = 0; rank < gmem->team->size; rank++)
-        if (gmem->parts[rank].data && !(broken && gmem->remote && rank == gmem->team->rank))
-            dw_block_unmap(gmem->team, rank, gmem->parts[rank].data - 1);
+    dw_table_unmap_peers(gmem);
+    if (!gmem->attached && gmem->own_part.data && !(broken && gmem->remote))
+        dw_block_unmap(gmem->team, gmem->team->rank, gmem->own_part.data - 1);
+    dw_room_forget_tables(gmem->team->job, gmem->page_tables);
 }
 
-static void vacate(struct dw_tenant *tenant)
+static void detach(struct dw_child *child)
 {
-    dw_devices_vacate(gmem_of(tenant)->devices);
+    dw_stragglers_close(gmem_of(child));
+    dw_devices_detach(gmem_of(child)->devices);
+    dw_table_unmap_peers(gmem_of(child));
 }
 
-static void evict(struct dw_tenant *tenant)
+static void dispose(struct dw_child *child)
 {
-    struct dowel_gmem *const gmem = gmem_of(tenant);
+    struct dowel_gmem *const gmem = gmem_of(child);
 
-    dw_list_remove(&tenant->link);
-    dw_tallies_bequeath(gmem);
-    move_out(gmem, (struct dw_block){0});
-    free_handle(gmem);
+    dw_list_remove(&child->link);
+    dw_stragglers_close(gmem);
+    dw_counters_retire(gmem);
+    uninstall(gmem, (struct dw_block){0});
+    dw_common_release(gmem->team, gmem->table);
+    dw_gmem_free(gmem);
 }
 
-static int new_handle(struct dowel_team *team, const struct dowel_gmem_opts *given,
-                      struct dowel_gmem **handle)
+int dw_gmem_new(struct dowel_team *team, const struct dowel_gmem_opts *given,
+                struct dowel_gmem **handle)
 {
     struct dowel_gmem_opts opts;
     int err = dw_opts_copy(&opts, sizeof(opts), given);
@@ -91,12 +101,11 @@ static int new_handle(struct dowel_team *team, const struct dowel_gmem_opts *giv
     if (err)
         return err;
 
-    struct dowel_gmem *const gmem =
-        calloc(1, sizeof(*gmem) + ((size_t)team->size + 1) * sizeof(*gmem->parts));
+    struct dowel_gmem *const gmem = dw_alloc_lines(sizeof(*gmem));
 
     if (!gmem)
         return dw_fail_alloc("a global memory's handle");
-    err = dw_tallies_open(gmem);
+    err = dw_counters_open(gmem);
     if (err) {
         free(gmem);
         return err;
@@ -104,9 +113,11 @@ static int new_handle(struct dowel_team *team, const struct dowel_gmem_opts *giv
     gmem->team = team;
     gmem->node = &team->job->node;
     gmem->kernels = team->kernels;
-    gmem->id = team->tenants_ever;
-    gmem->tenant = (struct dw_tenant){.check_idle = check_idle, .vacate = vacate, .evict = evict};
-    dw_pending_init(&gmem->pending);
+    gmem->remote_ops = &dw_remote_part_ops;
+    gmem->id = team->children_ever;
+    gmem->child = (struct dw_child){.check_idle = check_idle, .detach = detach, .dispose = dispose};
+    gmem->locks.team = team;
+    dw_requests_init(&gmem->requests, team->stats->wanted);
     if (opts.name)
         snprintf(gmem->name, sizeof(gmem->name), "%s", opts.name);
     else
@@ -114,31 +125,30 @@ static int new_handle(struct dowel_team *team, const struct dowel_gmem_opts *giv
     *handle = gmem;
     gmem->flags = opts.flags;
     err = dw_devices_choose(&opts, &gmem->context);
-    if (!err)
-        err = dw_remote_create(gmem);
     return err ? err : dw_view_prepare();
 }
 
 /* New parts for all ranks. */
-struct premises {
-    struct dw_site *sites;
+struct new_parts {
+    struct dw_placed placed;
     struct dw_devices *devices;
     struct dw_offer offer;
 };
 
 /* The steps after every rank has its block. */
-static int furnish(struct dowel_gmem *gmem, struct premises *next)
+static int open_parts(struct dowel_gmem *gmem, struct new_parts *next)
 {
     struct dowel_team *const team = gmem->team;
-    const struct dw_site *const own = &next->sites[team->rank];
-    int err = dw_devices_create(team, next->sites, gmem->context, &next->devices);
+    char *const block = next->placed.bases[team->local_rank];
+    int err = dw_devices_create(team, next->placed.by_rank, gmem->context, &next->devices);
 
-    if (err || !team->levels)
+    if (err || !team->hierarchy)
         return err;
 
-    const uint64_t exposed = next->devices ? 0 : own->asked;
+    const uint64_t exposed = gmem->flags & DOWEL_GMEM_ON_DEVICE ? 0 : next->placed.own.asked;
 
-    err = dw_remote_offer(gmem, exposed ? own->base + header_for(exposed) : NULL, exposed,
+    next->offer.contacts = next->placed.extra;
+    err = dw_remote_offer(gmem, exposed ? block + dw_part_header(exposed) : NULL, exposed,
                           &next->offer);
     /* Only a broken team gets here with devices. */
     if (err)
@@ -148,139 +158,195 @@ static int furnish(struct dowel_gmem *gmem, struct premises *next)
 
 /* gmem may be NULL if err is not 0. */
 static int place(struct dowel_team *team, struct dowel_gmem *gmem, int err, uint64_t size,
-                 const struct dw_block *old, struct premises *next)
+                 const struct dw_block *old, struct new_parts *next)
 {
-    const uint32_t flags = err ? 0 : gmem->flags;
+    const uint32_t flags =
+        err ? 0 : gmem->flags & (DOWEL_GMEM_ON_DEVICE | DOWEL_GMEM_DEVICE_BUFFERS);
     const uint64_t shared = flags & DOWEL_GMEM_ON_DEVICE ? 0 : dw_round_up(size, DW_LINE);
-    const struct dw_site wish = {
-        .asked = size, .block.len = header_for(size) + shared, .order = (int32_t)flags};
+    const struct dw_placement wanted = {.asked = size,
+                                        .block.len = dw_part_header(size) + shared,
+                                        .order = (int32_t)flags,
+                                        .common.len = dw_table_bytes(team)};
 
-    *next = (struct premises){0};
-    if (!err && team->levels) {
-        next->offer.contacts = calloc((size_t)team->size, sizeof(*next->offer.contacts));
-        err = next->offer.contacts ? 0 : dw_fail_alloc("the list of parts");
-    }
-    err = dw_place(team, err, wish, old, &next->sites);
-    if (!err && gmem && (err = furnish(gmem, next)))
-        dw_unplace(team, next->sites[team->rank].block, old ? *old : (struct dw_block){0},
-                   next->sites);
-    if (err)
-        free(next->offer.contacts);
+    *next = (struct new_parts){0};
+    if (!err && team->hierarchy && !gmem->remote)
+        err = dw_remote_create(gmem, &dw_server_ops);
+    if (!err)
+        err = dw_table_prepare(gmem, team->local_size);
+    err = dw_place(team, err, wanted, old, team->hierarchy ? sizeof(*next->offer.contacts) : 0,
+                   &next->placed);
+    if (!err && gmem && (err = open_parts(gmem, next)))
+        dw_unplace(team, old ? *old : (struct dw_block){0}, &next->placed);
     return err;
 }
 
-/* Uses up the premises. */
-static void move_in(struct dowel_gmem *gmem, const struct premises *next)
+static void install(struct dowel_gmem *gmem, const struct new_parts *next)
 {
-    struct dw_site *const sites = next->sites;
-    __extension__ typedef unsigned __int128 wide;
-    const uint64_t nranks = (uint64_t)gmem->team->size;
-    uint64_t total = 0;
+    const struct dowel_team *const team = gmem->team;
 
-    for (size_t rank = 0; rank < nranks; rank++) {
-        const uint64_t size = sites[rank].asked;
-
-        gmem->parts[rank] =
-            sites[rank].base
-                ? (struct dw_part){total, size, next->devices ? 0 : size,
-                                   sites[rank].base + header_for(size), stripes_for(size) - 1}
-                : (struct dw_part){.start = total, .size = size};
-        total += size;
-    }
-    gmem->parts[nranks].start = gmem->total = total;
     gmem->devices = next->devices;
-    gmem->block = sites[gmem->team->rank].block;
-    /* Rounded up, so that a part's first byte is guessed right. At worst that guesses the empty
-     * part at the end. */
-    gmem->reciprocal = total && total > nranks ? (uint64_t)(((wide)nranks << 64) / total) + 1 : 0;
-    free(sites);
+    /* Statistics cost the inline paths nothing, since they time what goes through the tables. */
+    gmem->inline_paths = !gmem->context && !team->stats->wanted;
+    gmem->all_direct =
+        gmem->inline_paths && !gmem->remote && !(next->devices && next->devices->any_near);
+    gmem->block = next->placed.own.block;
+    gmem->page_tables = next->placed.page_tables;
+    dw_table_open(gmem, &next->placed);
+    if (team->hierarchy && team->local_rank == 0)
+        dw_table_fill(gmem, next->placed.by_rank, next->offer.contacts);
     dw_remote_open(gmem, &next->offer);
 }
 
-int dowel_gmem_create(struct dowel_team *team, size_t local_size,
-                      const struct dowel_gmem_opts *opts, struct dowel_gmem **gmem)
+static int create(struct dowel_team *team, size_t local_size, const struct dowel_gmem_opts *opts,
+                  struct dowel_gmem **gmem)
 {
     struct dowel_gmem *created = NULL;
-    struct premises next;
-    int err = dw_call_begin(team, 0, DW_CALL_CREATE, 0);
+    struct new_parts next;
+    const int unready = gmem ? dw_gmem_new(team, opts, &created) : dw_fail_null("gmem");
+    int err = place(team, created, unready, local_size, NULL, &next);
 
-    if (err)
-        return dw_report(__func__, err);
-
-    const int unready = gmem ? new_handle(team, opts, &created) : dw_fail_null("gmem");
-
-    err = place(team, created, unready, local_size, NULL, &next);
     if (err || unready) {
         if (created)
-            free_handle(created);
-        return dw_report(__func__, err);
+            dw_gmem_free(created);
+        return err;
     }
-    move_in(created, &next);
-    dw_list_append(&team->tenants, &created->tenant.link);
-    team->tenants_ever++;
-    /* No request may reach an owner that has yet to move in. */
-    if (team->levels && (err = dw_agree(team, 0))) {
-        evict(&created->tenant);
-        return dw_report(__func__, err);
+    install(created, &next);
+    dw_list_append(&team->children, &created->child.link);
+    team->children_ever++;
+    /* No request may reach an owner before it has installed its part, and its node the table. */
+    err = team->hierarchy ? dw_agree(team, 0) : 0;
+    dw_placed_close(team, &next.placed);
+    if (err) {
+        dispose(&created->child);
+        return err;
     }
     *gmem = created;
     return 0;
 }
 
-/* Views come first: a flush could otherwise wait for one whose holder is waiting here. */
-static int quiesce(struct dowel_gmem *gmem, enum dw_call_kind kind)
+int dowel_gmem_create(struct dowel_team *team, size_t local_size,
+                      const struct dowel_gmem_opts *opts, struct dowel_gmem **gmem)
 {
-    int err = dw_team_agree_idle(gmem->team, kind | gmem->id << 8, check_idle(&gmem->tenant));
+    DW_NO_CANCEL();
+    int err = dw_call_begin(team, 0, DW_CALL_CREATE, 0);
+
+    if (err)
+        return dw_report(__func__, err);
+
+    const uint64_t began = dw_stats_begin(team->stats);
+
+    err = create(team, local_size, opts, gmem);
+    dw_stats_end(team->stats, DW_STAT_ALLOCATION, began, 1, err ? 0 : local_size);
+    return dw_report(__func__, err);
+}
+
+/* Views come first: a flush could otherwise wait for one whose holder is waiting here. Unless
+ * unlinked is NULL, it takes an error that only a missing link has caused, and the team goes on. */
+static int quiesce(struct dowel_gmem *gmem, enum dw_call_kind kind, int *unlinked)
+{
+    int err = dw_team_agree_idle(gmem->team, kind | gmem->id << 8, check_idle(&gmem->child));
 
     if (err)
         return err;
-    err = dw_agree(gmem->team, dw_pending_flush(gmem));
-    dw_pending_forget_failures(&gmem->pending);
+    err = dw_gmem_flush(gmem);
+    if (unlinked && err == -ECONNRESET && dw_team_find_unlinked(gmem->team) >= 0 &&
+        dw_team_find_dead(gmem->team) < 0) {
+        *unlinked = err;
+        err = 0;
+    }
+    err = dw_agree(gmem->team, err);
+    dw_requests_forget_failures(&gmem->requests);
     return err;
 }
 
 static int resize(struct dowel_gmem *gmem, size_t local_size)
 {
     struct dowel_team *const team = gmem->team;
-    struct premises next;
-    int err = quiesce(gmem, DW_CALL_RESIZE);
+    const struct dw_common old_table = gmem->table;
+    struct new_parts next;
+
+    if (gmem->sharing)
+        return dw_sharing_refuse(gmem, "resize it", "its owner can share another range");
+    if (gmem->attached)
+        return dw_fail(-ENOTSUP,
+                       "\"%s\" is attached to memory that the program owns, which Dowel "
+                       "cannot resize; destroy it, and attach the new range",
+                       gmem->name);
+
+    int err = quiesce(gmem, DW_CALL_RESIZE, NULL);
 
     if (!err)
         err = place(team, gmem, 0, local_size, &gmem->block, &next);
     if (err)
         return err;
     /* If this breaks the team, so does the last step. */
-    dw_devices_vacate_together(team, gmem->devices);
-    move_out(gmem, next.sites[team->rank].block);
-    dw_block_zero(team->job, next.sites[team->rank].block, next.sites[team->rank].base);
-    move_in(gmem, &next);
-    return dw_agree(team, 0);
+    dw_devices_detach_together(team, gmem->devices);
+    uninstall(gmem, next.placed.own.block);
+    dw_block_zero(team->job, next.placed.own.block, next.placed.bases[team->local_rank]);
+    install(gmem, &next);
+    err = dw_agree(team, 0);
+    /* The memory stays in use, and the rank that was to fill its table may be dead. */
+    if (err && team->hierarchy)
+        dw_table_fill(gmem, next.placed.by_rank, next.offer.contacts);
+    dw_common_release(team, old_table);
+    dw_placed_close(team, &next.placed);
+    return err;
 }
 
 int dowel_gmem_resize(struct dowel_gmem *gmem, size_t local_size)
 {
-    const int err = gmem ? dw_team_check(gmem->team) : dw_fail_null("gmem");
+    DW_NO_CANCEL();
+    int err = gmem ? dw_team_check(gmem->team) : dw_fail_null("gmem");
 
-    return dw_report(__func__, err ? err : resize(gmem, local_size));
+    if (err)
+        return dw_report(__func__, err);
+
+    struct dw_stats *const stats = gmem->team->stats;
+    const uint64_t began = dw_stats_begin(stats);
+
+    err = resize(gmem, local_size);
+    dw_stats_end(stats, DW_STAT_ALLOCATION, began, 1, err ? 0 : local_size);
+    return dw_report(__func__, err);
+}
+
+/* The node's first rank frees the list of parts, so the others must have done with it. */
+static int leave_table(struct dowel_gmem *gmem)
+{
+    dw_table_unmap_peers(gmem);
+    return dw_barrier_local(gmem->team);
 }
 
 static int destroy(struct dowel_gmem *gmem)
 {
-    int err = quiesce(gmem, DW_CALL_DESTROY);
+    int unlinked = 0;
+    int err = quiesce(gmem, DW_CALL_DESTROY, &unlinked);
 
-    if (!err)
-        err = dw_devices_vacate_together(gmem->team, gmem->devices);
+    if (!err && !gmem->attached)
+        err = dw_devices_detach_together(gmem->team, gmem->devices);
+    if (!err && (gmem->attached || dw_table_may_be_shared(gmem->team)))
+        err = leave_table(gmem);
     /* A flush may have met the death of a rank before the team did. */
     if (err == -ECONNRESET && !dw_team_broken(gmem->team))
         dw_team_break(gmem->team, DW_SOMEBODY_DIED);
     if (!err || (err != -EBUSY && dw_team_broken(gmem->team)))
-        evict(&gmem->tenant);
-    return err;
+        dispose(&gmem->child);
+    return err ? err : unlinked;
 }
 
 int dowel_gmem_destroy(struct dowel_gmem *gmem)
 {
-    const int err = gmem ? dw_team_check(gmem->team) : dw_fail_null("gmem");
+    DW_NO_CANCEL();
+    int err = gmem ? dw_team_check(gmem->team) : dw_fail_null("gmem");
 
-    return dw_report(__func__, err ? err : destroy(gmem));
+    if (err)
+        return dw_report(__func__, err);
+    if (gmem->sharing)
+        return dw_report(__func__, dw_sharing_destroy(gmem));
+
+    struct dw_stats *const stats = gmem->team->stats;
+    const uint64_t began = dw_stats_begin(stats);
+
+    err = destroy(gmem);
+    dw_stats_end(stats, DW_STAT_ALLOCATION, began, 1, 0);
+    return dw_report(__func__, err);
 }

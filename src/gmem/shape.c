@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "base/error.h"
-#include "gmem/thread.h"
+#include "gmem/counters.h"
+#include "util/error.h"
 
 static int check_buffer(const void *buf, uint64_t len, uint64_t offset)
 {
@@ -18,10 +18,9 @@ static int check_buffer(const void *buf, uint64_t len, uint64_t offset)
     return 0;
 }
 
-static int check_spans(const struct dw_window *window, struct dw_shape *shape)
+static int check_each_span(const struct dw_window *window, const struct dw_shape *shape)
 {
-    if (shape->nspans && !shape->spans)
-        return dw_fail(-EINVAL, "the list of %zu spans is NULL", shape->nspans);
+    uint64_t bytes = 0;
 
     for (size_t i = 0; i < shape->nspans; i++) {
         const struct dowel_span *const span = &shape->spans[i];
@@ -29,12 +28,44 @@ static int check_spans(const struct dw_window *window, struct dw_shape *shape)
 
         if (!err)
             err = check_buffer(span->buf, span->len, span->offset);
-        if (!err && __builtin_add_overflow(shape->bytes, span->len, &shape->bytes))
+        if (!err && __builtin_add_overflow(bytes, span->len, &bytes))
             err = dw_fail(-ERANGE, "the lengths so far overflow 64 bits");
         if (err)
             return dw_fail(err, "in span %zu, %s", i, dowel_last_error());
     }
     return 0;
+}
+
+/* One pass with no branches shows that nearly every list is valid. */
+static int check_spans(const struct dw_window *window, struct dw_shape *shape)
+{
+    uint64_t lo = UINT64_MAX;
+    uint64_t hi = 0;
+    uint64_t bits = 0;
+    uint64_t bytes = 0;
+    uint64_t addresses = 0; /* NULL sets the top bits. */
+    uint64_t most;
+
+    if (shape->nspans && !shape->spans)
+        return dw_fail(-EINVAL, "the list of %zu spans is NULL", shape->nspans);
+    for (size_t i = 0; i < shape->nspans; i++) {
+        const struct dowel_span span = shape->spans[i];
+
+        lo = dw_min(lo, span.offset);
+        hi = dw_max(hi, span.offset + span.len);
+        bits |= span.offset | span.len;
+        bytes += span.len;
+        addresses |= (uintptr_t)span.buf - 1;
+    }
+    shape->offset = dw_min(lo, hi);
+    shape->extent = hi - shape->offset;
+    shape->bits = bits;
+    shape->bytes = bytes;
+
+    const bool plain = (bits | addresses) >> 62 == 0 && hi <= window->size &&
+                       !__builtin_mul_overflow(hi, shape->nspans, &most);
+
+    return plain ? 0 : check_each_span(window, shape);
 }
 
 /* *extent += (count - 1) * stride; false on overflow. */
@@ -62,9 +93,11 @@ static int check_dims(const struct dw_window *window, struct dw_shape *shape)
     uint64_t local_extent = shape->bytes;
 
     shape->extent = shape->bytes;
+    shape->bits = shape->offset | shape->len;
     for (size_t i = 0; shape->bytes && i < shape->ndims; i++) {
         const struct dowel_dim *const dim = &shape->dims[i];
 
+        shape->bits |= dim->global_stride;
         if (!stretch(&shape->extent, dim->count, dim->global_stride) ||
             !stretch(&local_extent, dim->count, dim->local_stride) ||
             __builtin_mul_overflow(shape->bytes, dim->count, &shape->bytes))
@@ -108,4 +141,14 @@ bool dw_shape_step(const struct dw_shape *shape, uint64_t index[DOWEL_MAX_DIMS],
         index[i] = 0;
     }
     return false;
+}
+
+const struct dw_part *dw_shape_part(const struct dowel_gmem *gmem, const struct dw_shape *shape)
+{
+    if (shape->rank != DOWEL_GLOBAL)
+        return dw_gmem_part(gmem, shape->rank);
+
+    const struct dw_part *const part = dw_part_at(gmem, shape->offset);
+
+    return shape->extent <= dw_part_left(part, shape->offset) ? part : NULL;
 }

@@ -12,7 +12,7 @@ struct dw_shape {
     const struct dowel_span *spans;
     size_t nspans;
 
-    uint64_t offset;
+    uint64_t offset; /* Of spans, the lowest, which dw_shape_check() sets. */
     char *buf;
     uint64_t len;
     const struct dowel_dim *dims;
@@ -21,7 +21,8 @@ struct dw_shape {
     /* Set by dw_shape_check(). */
     uint64_t base;   /* Added to the offsets above, to make them global. */
     uint64_t bytes;  /* In all runs together. */
-    uint64_t extent; /* Unless scattered: from offset to the end of the last run. */
+    uint64_t extent; /* From offset to the highest end of a run. */
+    uint64_t bits; /* Every run's offset and length are multiples of the lowest one that is set. */
 };
 
 /* For code that serves both directions. Only a get writes through the result. */
@@ -56,15 +57,19 @@ static inline struct dw_shape dw_shape_scattered(int rank, const struct dowel_sp
 /* Refuse any run that is out of range or has no buffer, and enrol the calling thread. */
 int dw_shape_check(const struct dowel_gmem *gmem, struct dw_shape *shape);
 
-static inline bool dw_shape_out_of_reach(const struct dowel_gmem *gmem,
-                                         const struct dw_shape *shape)
+/* Whether a checked shape lies in direct parts alone. */
+DW_INLINE bool dw_shape_is_direct(const struct dowel_gmem *gmem, const struct dw_shape *shape)
 {
-    if (dw_likely(!gmem->remote && !gmem->devices) || !shape->bytes)
-        return false;
+    if (dw_likely(gmem->all_direct))
+        return true;
     if (shape->rank != DOWEL_GLOBAL)
-        return !gmem->parts[shape->rank].reach;
-    return shape->scattered || !dw_part_holding(gmem, shape->offset, shape->extent);
+        return dw_gmem_part(gmem, shape->rank)->direct;
+    return dw_part_holding(gmem, shape->offset, shape->extent);
 }
+
+/* The part that holds all of a checked shape that is not empty, if that is plain to see; or NULL.
+ */
+const struct dw_part *dw_shape_part(const struct dowel_gmem *gmem, const struct dw_shape *shape);
 
 /* Gets a global offset and a length that is not 0. A result other than 0 ends the walk. */
 typedef int dw_run_fn(void *ctx, uint64_t offset, char *buf, uint64_t len);
@@ -72,6 +77,24 @@ typedef int dw_run_fn(void *ctx, uint64_t offset, char *buf, uint64_t len);
 /* Step an odometer over all dimensions but the innermost. False after the last position. */
 bool dw_shape_step(const struct dw_shape *shape, uint64_t index[DOWEL_MAX_DIMS], uint64_t *offset,
                    char **buf);
+
+/* Gets the runs along the innermost dimension, as dw_run_fn gets one. */
+typedef int dw_row_fn(void *ctx, uint64_t offset, char *buf, uint64_t len, struct dowel_dim row);
+
+/* For a shape that is neither scattered nor empty. */
+DW_INLINE int dw_shape_walk_rows(const struct dw_shape *shape, dw_row_fn *row, void *ctx)
+{
+    const struct dowel_dim inner = shape->ndims ? shape->dims[0] : (struct dowel_dim){.count = 1};
+    uint64_t index[DOWEL_MAX_DIMS] = {0};
+    uint64_t offset = shape->base + shape->offset;
+    char *buf = shape->buf;
+    int err;
+
+    do
+        err = row(ctx, offset, buf, shape->len, inner);
+    while (!err && shape->ndims > 1 && dw_shape_step(shape, index, &offset, &buf));
+    return err;
+}
 
 /* Inline, so that each caller's run function is compiled into the loops. */
 DW_INLINE int dw_shape_walk(const struct dw_shape *shape, dw_run_fn *run, void *ctx)

@@ -5,13 +5,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/error.h"
-#include "gmem/bytes.h"
-#include "gmem/guard.h"
-#include "gmem/remote_copy.h"
-#include "gmem/remote_lock.h"
-#include "gmem/thread.h"
+#include "gmem/part/bytes.h"
+#include "gmem/split.h"
 #include "pool/pool.h"
+#include "util/error.h"
 
 /* A copy this large is not worth keeping an arena for. */
 #define HUGE_COPY (32 * DW_MIB)
@@ -24,6 +21,7 @@ struct dowel_view {
     bool locked;
     bool writes_back;
     bool pooled;
+    bool simple; /* It lies in one direct part. */
     bool remote; /* Some of its parts are. */
     struct dw_held held;
     void *spare;                         /* If pooled: the copy, where the pool had none to give. */
@@ -97,14 +95,18 @@ DW_INLINE void close_view(struct dowel_view *view)
     give_view(view);
 }
 
-DW_INLINE int unlock(const struct dw_claim *claim)
+DW_INLINE int unlock(const struct dowel_view *view)
 {
-    return dw_likely(dw_range_release_alone(claim)) ? 0 : dw_range_release(claim);
+    return dw_likely(dw_range_release_alone(view->gmem->node, &view->claim))
+               ? 0
+               : dw_range_release(&view->claim);
 }
 
-DW_INLINE int lock(const struct dw_claim *claim)
+DW_INLINE int lock(const struct dowel_view *view)
 {
-    int err = dw_likely(dw_range_acquire_alone(claim)) ? 0 : dw_range_acquire(claim);
+    const struct dw_claim *const claim = &view->claim;
+    int err =
+        dw_likely(dw_range_acquire_alone(view->gmem->node, claim)) ? 0 : dw_range_acquire(claim);
 
     if (dw_unlikely(err))
         return err;
@@ -113,7 +115,8 @@ DW_INLINE int lock(const struct dw_claim *claim)
     const uint64_t chunk = (claim->lo - part->start) / DW_CHUNK;
 
     if (dw_likely(part == claim->last && chunk == (claim->hi - 1 - part->start) / DW_CHUNK &&
-                  !dw_latch_held(dw_part_stripe(part, chunk))))
+                  !dw_stripe_in_the_way(dw_part_stripe(part, chunk),
+                                        (struct dw_range){claim->lo, claim->hi})))
         return 0;
     err = dw_guard_drain(claim);
     if (err)
@@ -121,77 +124,90 @@ DW_INLINE int lock(const struct dw_claim *claim)
     return err;
 }
 
-DW_INLINE int copy_view(struct dowel_view *view, enum dw_direction direction)
+DW_INLINE int copy_view(struct dowel_view *view, enum dw_gmem_verb kind, bool simple)
 {
     const struct dw_claim *const claim = &view->claim;
     const uint64_t len = claim->hi - claim->lo;
 
-    if (dw_unlikely(claim->first != claim->last || !claim->first->reach))
-        return dw_copy_range(claim->gmem, direction, claim->lo, view->data, len);
-    if (direction == DW_GET)
-        dw_copy(claim->gmem->kernels, view->data, dw_part_address(claim->first, claim->lo), len);
+    if (!simple)
+        return dw_transfer_range(view->gmem, kind, dw_self->serial, claim->lo, view->data, len);
+    if (kind == DW_GET)
+        dw_copy(view->gmem->kernels, view->data, dw_part_address(claim->first, claim->lo), len);
     else
-        dw_copy(claim->gmem->kernels, dw_part_address(claim->first, claim->lo), view->data, len);
+        dw_copy(view->gmem->kernels, dw_part_address(claim->first, claim->lo), view->data, len);
     return 0;
 }
 
-static bool any_remote(const struct dw_part *first, const struct dw_part *last)
+static bool any_remote(const struct dw_parts *parts, const struct dw_part *first,
+                       const struct dw_part *last)
 {
-    for (const struct dw_part *part = first; part && part <= last; part++)
+    for (const struct dw_part *part = first; part; part = dw_part_next(parts, part, last))
         if (part->size && !part->data)
             return true;
     return false;
 }
 
-DW_NOINLINE static int fill_from_afar(struct dowel_view *view, unsigned mode)
+DW_INLINE bool has_posted_adds(const struct dw_thread *self)
 {
-    const struct dw_claim *const claim = &view->claim;
-
-    if (view->locked)
-        return dw_remote_lock(claim, &view->held, view->data);
-    if (!(mode & DOWEL_READONLY))
-        return 0;
-    return dw_remote_copy_range(claim->gmem, DW_GET, claim->lo, view->data, claim->hi - claim->lo);
+    return dw_thread_count_peek(&self->posted_adds) != 0;
 }
 
-DW_INLINE int fill(struct dowel_view *view, unsigned mode, bool copied)
+DW_INLINE int fill(struct dowel_view *view, bool reads, bool simple)
 {
-    if (dw_unlikely(view->remote))
-        return fill_from_afar(view, mode);
+    /* An accumulate that waits for a view takes that lock in effect. It must have had it before the
+     * thread takes this one, or a program that takes its locks in one order could deadlock. */
+    if (dw_unlikely(view->locked && has_posted_adds(dw_self)) &&
+        dw_await_own_adds(view->claim.impatient))
+        return -EAGAIN;
+    if (!simple && view->remote && view->locked)
+        return dw_view_lock_across_nodes(view->gmem, &view->claim, &view->held, view->data);
 
-    int err = view->locked ? lock(&view->claim) : 0;
+    int err = view->locked ? lock(view) : 0;
 
-    if (!err && copied && (mode & DOWEL_READONLY) && (err = copy_view(view, DW_GET)) &&
-        view->locked)
+    if (!err && reads && (err = copy_view(view, DW_GET, simple)) && view->locked)
         dw_range_release(&view->claim);
     return err;
 }
 
-DW_NOINLINE static int hand_back_afar(struct dowel_view *view)
+DW_INLINE int hand_back(struct dowel_view *view, bool simple)
 {
-    const struct dw_claim *const claim = &view->claim;
+    if (!simple && view->remote && view->locked)
+        return dw_view_unlock_across_nodes(view->gmem, &view->held, view->data);
 
-    if (view->locked)
-        return dw_remote_unlock(&view->held, view->data);
-    if (!view->writes_back)
-        return 0;
-    return dw_remote_copy_range(claim->gmem, DW_PUT, claim->lo, view->data, claim->hi - claim->lo);
-}
-
-DW_INLINE int hand_back(struct dowel_view *view)
-{
-    if (dw_unlikely(view->remote))
-        return hand_back_afar(view);
-
-    const int err = view->writes_back ? copy_view(view, DW_PUT) : 0;
-    const int late = view->locked ? unlock(&view->claim) : 0;
+    const int err = view->writes_back ? copy_view(view, DW_PUT, simple) : 0;
+    const int late = view->locked ? unlock(view) : 0;
 
     return late ? late : err;
+}
+
+DW_NOINLINE static int fill_through_ops(struct dowel_view *view, bool reads)
+{
+    struct dw_stats *const stats = view->gmem->team->stats;
+    const uint64_t began = dw_stats_begin(stats);
+    const int err = fill(view, reads, false);
+
+    dw_stats_end(stats, DW_STAT_VIEW, began, 0, err ? 0 : view->claim.hi - view->claim.lo);
+    return err;
+}
+
+DW_NOINLINE static int hand_back_through_ops(struct dowel_view *view)
+{
+    struct dw_stats *const stats = view->gmem->team->stats;
+    const uint64_t began = dw_stats_begin(stats);
+    const int err = hand_back(view, false);
+
+    dw_stats_end(stats, DW_STAT_VIEW, began, 0, 0);
+    return err;
 }
 
 DW_INLINE bool mode_known(unsigned mode)
 {
     return (mode & DOWEL_READWRITE) && mode <= (DOWEL_READWRITE | DOWEL_DIRECT | DOWEL_NOWAIT);
+}
+
+DW_INLINE bool mode_allowed(const struct dowel_gmem *gmem, unsigned mode)
+{
+    return (mode & DOWEL_READWRITE) != DOWEL_READWRITE || !(gmem->flags & DOWEL_GMEM_NO_LOCKS);
 }
 
 DW_NOINLINE static int check(const struct dowel_gmem *gmem, uint64_t offset, size_t len,
@@ -209,8 +225,18 @@ DW_NOINLINE static int check(const struct dowel_gmem *gmem, uint64_t offset, siz
                        "mode %u is not DOWEL_READONLY, DOWEL_WRITEONLY or DOWEL_READWRITE, "
                        "with or without DOWEL_DIRECT and DOWEL_NOWAIT",
                        mode);
+    if (gmem->sharing && !mode_allowed(gmem, mode))
+        return dw_sharing_refuse(gmem, "keep its locks",
+                                 "use an atomic, or a view that only reads or only writes");
+    if (!mode_allowed(gmem, mode))
+        return dw_fail(-EINVAL, "\"%s\" has DOWEL_GMEM_NO_LOCKS, and so no read-write views",
+                       gmem->name);
     err = dw_window_check(&window, offset, len);
-    return err ? err : dw_thread_enrol(gmem);
+    if (!err)
+        err = dw_thread_enrol(gmem);
+    return err ? err
+               : dw_sharing_check(gmem->sharing,
+                                  dw_right_for(mode & DOWEL_WRITEONLY ? DW_PUT : DW_GET));
 }
 
 DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsigned mode,
@@ -220,33 +246,30 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
     const struct dw_part *last = first;
     bool remote = false;
 
-    if (dw_unlikely(!first || !out || !mode_known(mode) || !dw_tally_of(gmem))) {
+    if (dw_unlikely(!first || !out || !mode_known(mode) || !mode_allowed(gmem, mode) ||
+                    !dw_counters_of(gmem))) {
         const int err = check(gmem, offset, len, mode, out);
 
         if (err)
             return err;
         first = len ? dw_part_at(gmem, offset) : NULL;
         last = len ? dw_part_at(gmem, offset + len - 1) : NULL;
-        remote = gmem->remote && any_remote(first, last);
+        remote = gmem->remote && any_remote(&gmem->locks.parts, first, last);
     }
 
-    const bool direct = (mode & DOWEL_DIRECT) && len && first == last && first->reach;
+    const bool single = len && first == last;
+    const bool direct =
+        (mode & DOWEL_DIRECT) && single && !remote && !dw_part_on_device(gmem, first);
     const bool copied = !direct && len;
     struct dowel_view *const view = take_view();
 
     if (dw_unlikely(!view))
         return dw_fail_alloc("a view");
     view->gmem = gmem;
-    view->claim = (struct dw_claim){gmem,
-                                    first,
-                                    last,
-                                    offset,
-                                    offset + len,
-                                    dw_self->serial,
-                                    gmem->team->rank,
-                                    true,
-                                    (mode & DOWEL_NOWAIT) != 0,
-                                    false};
+    view->claim = (struct dw_claim){&gmem->locks,     first,        last,
+                                    offset,           offset + len, dw_self->serial,
+                                    gmem->team->rank, true,         (mode & DOWEL_NOWAIT) != 0};
+    view->simple = single && first->direct;
     view->remote = remote;
     view->data = direct ? dw_part_address(first, offset) : view->tiny;
     view->pooled = false;
@@ -254,14 +277,15 @@ DW_INLINE int obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsig
     view->writes_back = copied && (mode & DOWEL_WRITEONLY);
 
     int err = dw_unlikely(copied && len > sizeof(view->tiny)) ? take_copy(view, len) : 0;
+    const bool reads = copied && (mode & DOWEL_READONLY);
 
     if (!err)
-        err = fill(view, mode, copied);
+        err = dw_likely(view->simple) ? fill(view, reads, true) : fill_through_ops(view, reads);
     if (dw_unlikely(err)) {
         close_view(view);
         return err;
     }
-    dw_count(dw_tally_of(gmem), DW_OBTAINS);
+    dw_count(dw_counters_of(gmem), DW_OBTAINS);
     *out = view;
     return 0;
 }
@@ -279,30 +303,33 @@ DW_INLINE bool obtain_quickly(struct dowel_gmem *gmem, uint64_t offset, size_t l
                               struct dowel_view **out)
 {
     const struct dw_part *const part = dw_part_holding(gmem, offset, len);
-    struct dw_tally *const tally = dw_likely(part) ? dw_tally_of(gmem) : NULL;
     struct dw_thread *const self = dw_self;
+    struct dw_counters *const counters = dw_likely(part) ? dw_counters_in(self, gmem) : NULL;
 
-    if (dw_unlikely(!tally || !self->nspares || (offset - part->start) % DW_CHUNK + len > DW_CHUNK))
+    if (dw_unlikely(!counters || !self->nspares || has_posted_adds(self) ||
+                    !mode_allowed(gmem, DOWEL_READWRITE) ||
+                    (offset - part->start) % DW_CHUNK + len > DW_CHUNK))
         return false;
 
-    const struct dw_claim claim = {
-        gmem, part, part, offset, offset + len, self->serial, gmem->team->rank, true, false, false};
-    const struct dw_latch *const stripe = dw_part_stripe(part, (offset - part->start) / DW_CHUNK);
     struct dowel_view *const view = self->spares[self->nspares - 1];
 
-    if (dw_unlikely(!dw_range_acquire_alone(&claim)))
+    /* The spare is this thread's, and what is in it need not stay in registers. */
+    view->claim =
+        (struct dw_claim){&gmem->locks,     part, part, offset, offset + len, self->serial,
+                          gmem->team->rank, true, false};
+    if (dw_unlikely(!dw_range_acquire_alone(gmem->node, &view->claim)))
         return false;
-    view->claim = claim;
-    if (dw_unlikely(dw_latch_held(stripe))) {
+    if (dw_stripe_in_the_way(dw_part_stripe(part, (offset - part->start) / DW_CHUNK),
+                             (struct dw_range){offset, offset + len})) {
         dw_range_release(&view->claim);
         return false;
     }
     self->nspares--;
     view->gmem = gmem;
     view->data = view->tiny;
-    view->locked = view->writes_back = true;
+    view->locked = view->writes_back = view->simple = true;
     view->pooled = view->remote = false;
-    dw_count(tally, DW_OBTAINS);
+    dw_count(counters, DW_OBTAINS);
     *out = view;
     dw_copy(gmem->kernels, view->tiny, dw_part_address(part, offset), len);
     return true;
@@ -331,26 +358,43 @@ void *dowel_view_data(struct dowel_view *view)
     return dw_report(__func__, check_open(view)) ? NULL : view->data;
 }
 
-int dowel_release(struct dowel_view *view)
+DW_NOINLINE static int release_anyhow(struct dowel_view *view)
 {
     int err = check_open(view);
 
     if (dw_unlikely(err))
-        return dw_report(__func__, err);
+        return err;
 
     struct dowel_gmem *const gmem = view->gmem;
-    /* Lacking a tally must not stop a release. Being a forked child must. */
-    const int untallied = dw_thread_enrol(gmem);
+    /* Lacking a counters must not stop a release. Being a forked child must. */
+    const int uncounted = dw_thread_enrol(gmem);
 
-    if (dw_unlikely(untallied == -EPERM)) {
+    if (dw_unlikely(uncounted == -EPERM)) {
         give_view(view);
-        return dw_report(__func__, untallied);
+        return uncounted;
     }
-    err = hand_back(view);
+    err = dw_likely(view->simple) ? hand_back(view, true) : hand_back_through_ops(view);
     close_view(view);
-    if (dw_unlikely(untallied))
-        gmem->untallied_releases++;
+    if (dw_unlikely(uncounted))
+        gmem->uncounted_releases++;
     else
-        dw_count(dw_tally_of(gmem), DW_RELEASES);
+        dw_count(dw_counters_of(gmem), DW_RELEASES);
+    return err;
+}
+
+int dowel_release(struct dowel_view *view)
+{
+    struct dw_thread *const self = dw_self;
+    struct dw_counters *const counters =
+        dw_likely(view && view->gmem) ? dw_counters_in(self, view->gmem) : NULL;
+
+    if (dw_unlikely(!counters || !view->simple || view->pooled || self->nspares == DW_SPARE_VIEWS))
+        return dw_report(__func__, release_anyhow(view));
+    dw_count(counters, DW_RELEASES);
+
+    const int err = hand_back(view, true);
+
+    view->gmem = NULL;
+    self->spares[self->nspares++] = view;
     return dw_report(__func__, err);
 }

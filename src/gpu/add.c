@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "gpu/copy.h"
-#include "gpu/station.h"
+#include "gpu/stream.h"
 
 enum { BLOCK_THREADS = 256, NO_KERNELS = 1 };
 
@@ -16,51 +16,61 @@ struct sum {
 };
 
 /* A driver with no compiler for PTX, or no memory to spare, leaves the sums to the CPU. */
-static void load_kernels(struct dw_station *station)
+static void load_kernels(struct dw_stream *stream)
 {
     static const char *const names[DW_ADD_KERNELS] = {"add_int32", "add_int64", "add_float",
                                                       "add_double"};
     uint64_t scratch;
     void *module;
 
-    if (station->kernels_tried)
+    if (stream->kernels_tried)
         return;
-    station->kernels_tried = true;
+    stream->kernels_tried = true;
     if (dw_cuda.cuModuleLoadData(&module, dw_add_ptx))
         return;
 
     int code = 0;
 
     for (size_t i = 0; !code && i < DW_ADD_KERNELS; i++)
-        code = dw_cuda.cuModuleGetFunction(&station->kernels[i], module, names[i]);
+        code = dw_cuda.cuModuleGetFunction(&stream->kernels[i], module, names[i]);
     if (code || dw_cuda.cuMemAlloc(&scratch, DW_GPU_ADD_MAX)) {
         dw_cuda.cuModuleUnload(module);
         return;
     }
-    station->module = module;
-    station->scratch = scratch;
+    stream->module = module;
+    stream->scratch = scratch;
 }
 
 int dw_gpu_prepare_sums(struct dowel_gpu *gpu, const void *device)
 {
     struct dw_allocation allocation;
-    struct dw_station *station;
+    struct dw_stream *stream;
     int err = dw_device_allocation_of(device, 1, &allocation);
 
-    if (err || (err = dw_station_enter(gpu, allocation.context, &station)))
+    if (err || (err = dw_stream_enter(gpu, allocation.context, &stream)))
         return err;
-    pthread_mutex_lock(&station->lock);
-    load_kernels(station);
-    pthread_mutex_unlock(&station->lock);
+    pthread_mutex_lock(&stream->lock);
+    load_kernels(stream);
+    pthread_mutex_unlock(&stream->lock);
     return dw_context_leave(0);
 }
 
-static int launch(const struct dw_station *station, const struct sum *sum, bool src_usable)
+/* Unsigned integers wrap to the same bits as signed ones, and a complex number is two real ones. */
+static void *kernel_for(const struct dw_stream *stream, enum dowel_type type)
 {
-    const bool is_complex = sum->type >= DOWEL_COMPLEX_FLOAT;
+    return stream->kernels[(dw_type_is_integer(type) ? 0 : 2) + (dw_type_align(type) == 8)];
+}
+
+static int launch(const struct dw_stream *stream, const struct sum *sum,
+                  const struct dw_allocation *from)
+{
+    const struct dw_allocation scratch = {.kind = DW_PLAIN_MEMORY, .context = stream->context};
+    const bool src_usable = from->kind == DW_PLAIN_MEMORY && from->context == stream->context &&
+                            (uintptr_t)sum->src % dw_type_align(sum->type) == 0;
+    const bool is_complex = sum->type == DOWEL_COMPLEX_FLOAT || sum->type == DOWEL_COMPLEX_DOUBLE;
     const size_t width = dw_type_align(sum->type);
     uint64_t dst = (uintptr_t)sum->dst;
-    uint64_t src = src_usable ? (uintptr_t)sum->src : station->scratch;
+    uint64_t src = src_usable ? (uintptr_t)sum->src : stream->scratch;
     uint32_t count = (uint32_t)(sum->len / width);
     uint32_t mode = sum->scale ? 1 + is_complex : 0;
     uint64_t re = 0;
@@ -72,33 +82,29 @@ static int launch(const struct dw_station *station, const struct sum *sum, bool 
     if (mode == 2)
         memcpy(&im, (const char *)sum->scale + width, width);
 
-    const int err =
-        src_usable ? 0
-                   : DW_CUDA(cuMemcpyAsync, src, (uintptr_t)sum->src, sum->len, station->stream);
+    const int err = src_usable ? 0
+                               : dw_gpu_queue_copy((void *)src, &scratch, sum->src, from, sum->len,
+                                                   stream->handle);
 
     return err ? err
-               : DW_CUDA(cuLaunchKernel, station->kernels[sum->type - DOWEL_INT32 - 2 * is_complex],
+               : DW_CUDA(cuLaunchKernel, kernel_for(stream, sum->type),
                          (count + BLOCK_THREADS - 1) / BLOCK_THREADS, 1, 1, BLOCK_THREADS, 1, 1, 0,
-                         station->stream, parameters, NULL);
+                         stream->handle, parameters, NULL);
 }
 
 static int add_on_device(struct dowel_gpu *gpu, const struct sum *sum,
                          const struct dw_allocation *to, const struct dw_allocation *from)
 {
-    struct dw_station *station;
-    int err = dw_station_enter(gpu, to->context, &station);
+    struct dw_stream *stream;
+    int err = dw_stream_enter(gpu, to->context, &stream);
 
     if (err)
         return err;
-    pthread_mutex_lock(&station->lock);
-    load_kernels(station);
-    err = station->module
-              ? dw_station_leave(
-                    station, launch(station, sum,
-                                    from->kind == DW_PLAIN_MEMORY && from->context == to->context &&
-                                        (uintptr_t)sum->src % dw_type_align(sum->type) == 0))
-              : dw_context_leave(NO_KERNELS);
-    pthread_mutex_unlock(&station->lock);
+    pthread_mutex_lock(&stream->lock);
+    load_kernels(stream);
+    err = stream->module ? dw_stream_leave(stream, launch(stream, sum, from))
+                         : dw_context_leave(NO_KERNELS);
+    pthread_mutex_unlock(&stream->lock);
     return err;
 }
 
@@ -143,6 +149,8 @@ int dw_gpu_add(struct dowel_gpu *gpu, const struct dw_kernels *kernels, char *ds
         add_here(kernels, &sum, dst, src);
         return 0;
     }
-    err = to.kind ? add_on_device(gpu, &sum, &to, &from) : NO_KERNELS;
+    if ((err = dw_sync_memops(&to)) || (err = dw_sync_memops(&from)))
+        return err;
+    err = to.kind && !from.several_contexts ? add_on_device(gpu, &sum, &to, &from) : NO_KERNELS;
     return err == NO_KERNELS ? add_staged(gpu, kernels, &sum, to.kind) : err;
 }

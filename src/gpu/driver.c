@@ -1,11 +1,11 @@
 #include "gpu/driver.h"
 
-#include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "base/fork.h"
-#include "base/load.h"
+#include "os/cancel.h"
+#include "os/fork.h"
+#include "os/load.h"
 
 enum { MOST_DEVICES = 64 };
 
@@ -19,8 +19,10 @@ static int ndevices;
 /* Sequentially consistent: publishes a retained context to readers without the lock. */
 static void *_Atomic primaries[MOST_DEVICES];
 
-static DW_THREAD_LOCAL int entered;      /* How many contexts deep. */
-static DW_THREAD_LOCAL int capture_mode; /* The thread's own, meanwhile. */
+static DW_THREAD_LOCAL int entered; /* How many contexts deep. */
+/* The thread's own, meanwhile. */
+static DW_THREAD_LOCAL int capture_mode;
+static DW_THREAD_LOCAL int cancel_state;
 
 int dw_cuda_fail(const char *call, int code)
 {
@@ -58,6 +60,7 @@ int dw_cuda_check_process(void)
 
 static int start(void)
 {
+    DW_NO_CANCEL();
 #define SYMBOL(name, suffix, parameters) {#name suffix, &dw_cuda.name},
     const struct dw_symbol symbols[] = {DW_CUDA_CALLS(SYMBOL)};
 #undef SYMBOL
@@ -65,8 +68,11 @@ static int start(void)
 
     if (!err)
         err = dw_load("libcuda.so.1", symbols, DW_COUNT(symbols));
-    if (!err)
+    if (!err) {
+        dw_load_optional("libcuda.so.1",
+                         &(struct dw_symbol){"cuCtxSetFlags", &dw_cuda.cuCtxSetFlags});
         err = DW_CUDA(cuInit, 0);
+    }
     if (!err)
         err = DW_CUDA(cuDeviceGetCount, &ndevices);
     if (!err && ndevices < 1)
@@ -88,6 +94,20 @@ int dw_cuda_start(void)
     return err;
 }
 
+/* A program may load the driver and then fork, which cuInit() would spoil. */
+bool dw_cuda_join(void)
+{
+    DW_NO_CANCEL();
+    int (*count_devices)(int *) = NULL;
+    int count;
+
+    if (started)
+        return fork_depth == dw_fork_depth;
+    if (dw_is_loaded("libcuda.so"))
+        dw_load_optional("libcuda.so.1", &(struct dw_symbol){"cuDeviceGetCount", &count_devices});
+    return count_devices && count_devices(&count) == 0 && dw_cuda_start() == 0;
+}
+
 int dw_cuda_count_devices(void)
 {
     return ndevices < MOST_DEVICES ? ndevices : MOST_DEVICES;
@@ -102,6 +122,9 @@ int dw_context_primary(int ordinal, void **context)
         return dw_fail(-ENODEV, "there is no device %d among %d", ordinal, ndevices);
     if ((*context = primaries[ordinal]))
         return 0;
+
+    DW_NO_CANCEL();
+
     pthread_mutex_lock(&lock);
     if (!(*context = primaries[ordinal]) && !(err = DW_CUDA(cuDeviceGet, &device, ordinal)) &&
         !(err = DW_CUDA(cuDevicePrimaryCtxRetain, context, device)))
@@ -119,9 +142,13 @@ int dw_context_current(int ordinal, void **context)
 
 int dw_context_push(void *context)
 {
+    const int state = dw_cancel_disable();
     const int code = dw_cuda.cuCtxPushCurrent(context);
 
-    if (!code && !entered++) {
+    if (code) {
+        dw_cancel_restore(state);
+    } else if (!entered++) {
+        cancel_state = state;
         capture_mode = DW_CU_STREAM_CAPTURE_MODE_RELAXED;
         dw_cuda.cuThreadExchangeStreamCaptureMode(&capture_mode);
     }
@@ -135,97 +162,7 @@ int dw_context_leave(int err)
     if (!--entered)
         dw_cuda.cuThreadExchangeStreamCaptureMode(&capture_mode);
     dw_cuda.cuCtxPopCurrent(&context);
-    return err;
-}
-
-uint64_t dw_buffer_id(uint64_t address)
-{
-    int attribute = DW_CU_POINTER_ATTRIBUTE_BUFFER_ID;
-    uint64_t id = 0;
-    void *place = &id;
-
-    return dw_cuda.cuPointerGetAttributes(1, &attribute, &place, address) ? 0 : id;
-}
-
-/* Memory with no context of its own. Its attributes describe the reservation, not the mapping. */
-static int describe_contextless(uint64_t address, struct dw_allocation *allocation)
-{
-    size_t size = 0;
-    int err = dw_context_primary(allocation->ordinal, &allocation->context);
-
-    if (err || allocation->kind != DW_MAPPED_MEMORY ||
-        (err = dw_context_enter(allocation->context)))
-        return err;
-    err = dw_context_leave(DW_CUDA(cuMemGetAddressRange, &allocation->base, &size, address));
-    allocation->size = size;
-    return err;
-}
-
-int dw_allocation_at(uint64_t address, struct dw_allocation *allocation)
-{
-    enum { CONTEXT, TYPE, ID, MANAGED, ORDINAL, BASE, SIZE, HANDLE_TYPES, POOL, COUNT };
-    int attributes[COUNT] = {
-        DW_CU_POINTER_ATTRIBUTE_CONTEXT,        DW_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-        DW_CU_POINTER_ATTRIBUTE_BUFFER_ID,      DW_CU_POINTER_ATTRIBUTE_IS_MANAGED,
-        DW_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, DW_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-        DW_CU_POINTER_ATTRIBUTE_RANGE_SIZE,     DW_CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
-        DW_CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
-    /* The driver writes 4 bytes or 8, not always as documented. */
-    uint64_t values[COUNT] = {0};
-    void *places[COUNT];
-
-    for (size_t i = 0; i < COUNT; i++)
-        places[i] = &values[i];
-
-    const int err = DW_CUDA(cuPointerGetAttributes, COUNT, attributes, places, address);
-
-    *allocation = (struct dw_allocation){
-        .kind = values[MANAGED]                           ? DW_MANAGED_MEMORY
-                : values[TYPE] != DW_CU_MEMORYTYPE_DEVICE ? DW_HOST_MEMORY
-                : values[POOL]                            ? DW_POOLED_MEMORY
-                : values[CONTEXT]                         ? DW_PLAIN_MEMORY
-                                                          : DW_MAPPED_MEMORY,
-        .ordinal = (int32_t)values[ORDINAL] < 0 ? 0 : (int32_t)values[ORDINAL],
-        .context = (void *)values[CONTEXT],
-        .id = values[ID],
-        .base = values[BASE],
-        .size = values[SIZE],
-        .has_descriptors = values[HANDLE_TYPES] & DW_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-    };
-    if (err || allocation->kind == DW_HOST_MEMORY || allocation->context)
-        return err;
-    return describe_contextless(address, allocation);
-}
-
-int dw_allocation_of(const void *pointer, size_t len, struct dw_allocation *allocation)
-{
-    const uint64_t address = (uintptr_t)pointer;
-
-    if (!pointer || !len)
-        return dw_fail(-EINVAL, "%zu bytes at %p are no range", len, pointer);
-
-    int err = dw_allocation_at(address, allocation);
-
-    if (err || allocation->kind == DW_HOST_MEMORY)
-        return err;
-    for (struct dw_allocation piece = *allocation; len > piece.base + piece.size - address;) {
-        const uint64_t end = piece.base + piece.size;
-
-        if (piece.kind == DW_MAPPED_MEMORY && (err = dw_allocation_at(end, &piece)))
-            return err;
-        if (piece.kind != DW_MAPPED_MEMORY)
-            return dw_fail(-ERANGE,
-                           "%zu bytes at %p pass the end of their device allocation, at %#" PRIx64,
-                           len, pointer, end);
-    }
-    return 0;
-}
-
-int dw_device_allocation_of(const void *pointer, size_t len, struct dw_allocation *allocation)
-{
-    const int err = dw_allocation_of(pointer, len, allocation);
-
-    if (!err && allocation->kind == DW_HOST_MEMORY)
-        return dw_fail(-EINVAL, "%p is not device memory: it is the host's, or was freed", pointer);
+    if (!entered)
+        dw_cancel_restore(cancel_state);
     return err;
 }

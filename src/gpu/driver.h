@@ -4,14 +4,18 @@
 
 #include <stdbool.h>
 
-#include "base/error.h"
 #include "gpu/cuda_abi.h"
+#include "util/error.h"
 
 /* Good once dw_cuda_start() has succeeded. */
 extern struct dw_cuda_api dw_cuda;
 
 /* Load and initialise it, once. */
 int dw_cuda_start(void);
+
+/* The same if the program has initialised it in this process, and otherwise nothing. Tells whether
+ * the driver can be called. */
+bool dw_cuda_join(void);
 
 /* -EPERM if the driver was started by a process of which this is a forked child. */
 int dw_cuda_check_process(void);
@@ -34,8 +38,9 @@ int dw_context_primary(int ordinal, void **context);
 /* The thread's current context, or else that. */
 int dw_context_current(int ordinal, void **context);
 
-/* Gives the driver's code, and no message. Until it leaves, the thread cannot disturb a graph that
- * the program is capturing. */
+/* Gives the driver's code, and no message. Until it leaves, the thread cannot be cancelled, and
+ * cannot disturb a graph that the program is capturing. Outside a context, only the driver's
+ * queries may be called without DW_NO_CANCEL(). */
 int dw_context_push(void *context);
 
 static inline int dw_context_enter(void *context)
@@ -57,11 +62,14 @@ enum dw_memory_kind {
 struct dw_allocation {
     enum dw_memory_kind kind;
     int ordinal;
-    void *context; /* Never NULL on a device. */
+    void *context; /* One that has access. Never NULL on a device. */
     uint64_t id;
     uint64_t base; /* For mapped memory, these two describe one mapping. */
     uint64_t size;
     bool has_descriptors;
+    bool pinnable; /* For GPUDirect RDMA, and so by GDRCopy. */
+    bool sync_memops;
+    bool several_contexts; /* A later mapping in the range that was asked about needs another. */
 };
 
 int dw_allocation_at(uint64_t address, struct dw_allocation *allocation);
@@ -75,5 +83,14 @@ int dw_device_allocation_of(const void *pointer, size_t len, struct dw_allocatio
 
 /* Never the same for two allocations of a process; 0 if there is none. */
 uint64_t dw_buffer_id(uint64_t address);
+
+/* Of mapped memory. */
+bool dw_device_has_access(int ordinal, uint64_t address);
+
+/* memops.c: have the program's blocking calls on this memory, earlier ones too, really finish. */
+int dw_sync_memops(const struct dw_allocation *allocation);
+
+/* The same for all of a context's memory, with what it allocates later. */
+int dw_sync_context_memops(void *context);
 
 #endif

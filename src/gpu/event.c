@@ -1,6 +1,7 @@
 #include "gpu/event.h"
 
 #include "gpu/driver.h"
+#include "os/cancel.h"
 
 /* In the event's context. The driver keeps a stream that is destroyed until its work is done. */
 static int record_after(void *event, void *earlier)
@@ -20,15 +21,16 @@ static int record_after(void *event, void *earlier)
 /* An event can be awaited in any context, but recorded only in its own. */
 static int relay(void *event, void *context, void *stream)
 {
-    void *baton;
-    int err = DW_CUDA(cuEventCreate, &baton, DW_CU_EVENT_DISABLE_TIMING);
+    DW_NO_CANCEL();
+    void *marker;
+    int err = DW_CUDA(cuEventCreate, &marker, DW_CU_EVENT_DISABLE_TIMING);
 
     if (err)
         return err;
-    err = DW_CUDA(cuEventRecord, baton, stream);
+    err = DW_CUDA(cuEventRecord, marker, stream);
     if (!err && !(err = dw_context_enter(context)))
-        err = dw_context_leave(record_after(event, baton));
-    dw_cuda.cuEventDestroy(baton);
+        err = dw_context_leave(record_after(event, marker));
+    dw_cuda.cuEventDestroy(marker);
     return err;
 }
 

@@ -5,6 +5,7 @@
 
 #include "domain/domain.h"
 #include "gpu/event.h"
+#include "os/cancel.h"
 
 /* What the cache keeps of a plain allocation. */
 struct handle {
@@ -62,7 +63,7 @@ int dw_exporter_create(struct dw_exporter **exporter, struct dowel_domain **doma
     if (!*exporter)
         return dw_fail_alloc("a GPU's handle");
     pthread_mutex_init(&(*exporter)->lock, NULL);
-    (*exporter)->board_fd = (*exporter)->pulse_out = -1;
+    (*exporter)->table_fd = (*exporter)->keepalive_out = -1;
     return dw_domain_create(&ops, NULL, NULL, domain);
 }
 
@@ -77,7 +78,7 @@ void dw_exporter_destroy(struct dw_exporter *exporter)
 {
     if (!exporter)
         return;
-    dw_clerk_stop(exporter);
+    dw_fd_server_stop(exporter);
     for (uint32_t i = 0; i < exporter->nslots; i++) {
         dowel_cache_release(exporter->slots[i]->gpu->exports.cache, exporter->slots[i]->region);
         free_slot(exporter->slots[i]);
@@ -123,59 +124,67 @@ int dw_span_around(const struct dw_allocation *first, uint64_t end, struct dw_sp
     }
 }
 
-/* With the lock, in the context. */
+/* These three need the lock, and are in the context. */
 static int add_slot(struct dowel_gpu *gpu, void *context, struct dowel_export **added)
 {
     struct dw_exporter *const exporter = gpu->exporter;
 
-    if (exporter->nslots == DW_BOARD_SLOTS)
-        return dw_fail(-ENOMEM, "%d exports are open; destroy some", DW_BOARD_SLOTS);
+    if (exporter->nslots == DW_EXPORT_SLOTS)
+        return dw_fail(-ENOMEM, "%d exports are open; destroy some", DW_EXPORT_SLOTS);
 
     struct dowel_export **const slots =
         reallocarray(exporter->slots, exporter->nslots + 1, sizeof(struct dowel_export *));
     struct dowel_export *const slot = slots ? calloc(1, sizeof(*slot)) : NULL;
-    void *event = NULL;
 
     if (slots)
         exporter->slots = slots;
     if (!slot)
         return dw_fail_alloc("an export");
+    *slot = (struct dowel_export){.gpu = gpu, .slot = exporter->nslots, .context = context};
+    *added = slots[exporter->nslots++] = slot;
+    return 0;
+}
 
+static int add_event(struct dowel_export *slot)
+{
+    void *event;
     int err = DW_CUDA(cuEventCreate, &event, DW_CU_EVENT_INTERPROCESS | DW_CU_EVENT_DISABLE_TIMING);
 
-    *slot = (struct dowel_export){
-        .gpu = gpu, .slot = exporter->nslots, .context = context, .event = err ? NULL : event};
+    if (!err && (err = DW_CUDA(cuIpcGetEventHandle, &slot->event_handle, event)))
+        dw_cuda.cuEventDestroy(event);
     if (!err)
-        err = DW_CUDA(cuIpcGetEventHandle, &slot->event_handle, event);
-    if (err)
-        free_slot(slot);
-    else
-        *added = slots[exporter->nslots++] = slot;
+        slot->event = event;
     return err;
 }
 
-static int take_slot(struct dowel_gpu *gpu, void *context, struct dowel_export **taken)
+static int take_slot(struct dowel_gpu *gpu, void *context, bool with_event,
+                     struct dowel_export **taken)
 {
     struct dowel_export **link = &gpu->exporter->free;
 
     while (*link && (*link)->context != context)
         link = &(*link)->next_free;
-    if (!*link)
-        return add_slot(gpu, context, taken);
-    *taken = *link;
-    *link = (*taken)->next_free;
-    return 0;
+
+    int err = *link ? 0 : add_slot(gpu, context, link);
+
+    if (!err && with_event && !(*link)->event)
+        err = add_event(*link);
+    if (!err) {
+        *taken = *link;
+        *link = (*taken)->next_free;
+    }
+    return err;
 }
 
 /* An export that was not withdrawn before its memory was freed must not pass for the new one's. */
-static void void_overlapping(const struct dw_exporter *exporter, const struct dw_span *span)
+static void withdraw_overlapping(const struct dw_exporter *exporter, const struct dw_span *span)
 {
     for (uint32_t i = 0; i < exporter->nslots; i++) {
         const struct dw_span *const other = &exporter->slots[i]->span;
 
         if (exporter->slots[i]->serial && other->base < span->base + span->size &&
             span->base < other->base + other->size && !dw_span_is_fresh(other))
-            exporter->board[i].serial = 0;
+            exporter->table[i].serial = 0;
     }
 }
 
@@ -210,8 +219,8 @@ static int hold_handle(struct dowel_gpu *gpu, const struct dw_span *span,
     return refusal ? dw_cuda_result("cuIpcGetMemHandle", refusal) : err;
 }
 
-static int post(struct dowel_gpu *gpu, void *context, const struct dw_span *span,
-                struct dw_ticket *ticket, struct dowel_export **posted)
+static int publish(struct dowel_gpu *gpu, void *context, const struct dw_span *span,
+                   bool with_event, struct dw_ticket *ticket, struct dowel_export **published)
 {
     struct dw_exporter *const exporter = gpu->exporter;
     struct dowel_region *region = NULL;
@@ -223,20 +232,20 @@ static int post(struct dowel_gpu *gpu, void *context, const struct dw_span *span
     int err = hold_handle(gpu, span, &region, &is_new);
 
     if (!err && !exporter->serving)
-        err = dw_clerk_start(exporter);
+        err = dw_fd_server_start(exporter);
     if (!err && is_new)
-        void_overlapping(exporter, span);
+        withdraw_overlapping(exporter, span);
     if (!err)
-        err = take_slot(gpu, context, &slot);
+        err = take_slot(gpu, context, with_event, &slot);
     if (err) {
         dowel_cache_release(gpu->exports.cache, region);
     } else {
         slot->span = *span;
         slot->region = region;
-        exporter->board[slot->slot].serial = slot->serial = ++exporter->serials;
+        exporter->table[slot->slot].serial = slot->serial = ++exporter->serials;
         if (region)
             ticket->memory = ((const struct handle *)region->handle)->memory;
-        *posted = slot;
+        *published = slot;
     }
     pthread_mutex_unlock(&exporter->lock);
     return err;
@@ -262,9 +271,23 @@ static void write_ticket(const struct dowel_export *slot, uint64_t address,
     dw_ticket_seal(ticket);
 }
 
-int dw_export_create(struct dowel_gpu *gpu, const void *device, size_t len,
+/* Its pieces may lie on several devices. */
+static int sync_span(const struct dw_allocation *first, const struct dw_span *span)
+{
+    struct dw_allocation piece = *first;
+    int err = dw_sync_memops(first);
+
+    while (!err && first->several_contexts && piece.kind &&
+           piece.base + piece.size < span->base + span->size)
+        if (!(err = dw_allocation_at(piece.base + piece.size, &piece)))
+            err = dw_sync_memops(&piece);
+    return err;
+}
+
+int dw_export_create(struct dowel_gpu *gpu, const void *device, size_t len, bool with_event,
                      struct dowel_ticket *ticket, struct dowel_export **exported)
 {
+    DW_NO_CANCEL();
     struct dw_ticket draft = {.len = len};
     struct dw_allocation first;
     struct dw_span span;
@@ -280,11 +303,13 @@ int dw_export_create(struct dowel_gpu *gpu, const void *device, size_t len,
     if (!err && span.base + span.size > DW_DEVICE_ADDRESS_END)
         err = dw_fail(-ENOTSUP, "%p is beyond the addresses that a ticket can name", device);
     if (!err)
+        err = sync_span(&first, &span);
+    if (!err)
         err = DW_CUDA(cuDeviceGet, &ordinal, first.ordinal);
     if (!err)
         err = DW_CUDA(cuDeviceGetUuid, &draft.device, ordinal);
     if (err || (err = dw_context_enter(first.context)) ||
-        (err = dw_context_leave(post(gpu, first.context, &span, &draft, exported))))
+        (err = dw_context_leave(publish(gpu, first.context, &span, with_event, &draft, exported))))
         return err;
     write_ticket(*exported, (uintptr_t)device, &draft);
     memcpy(ticket, &draft, sizeof(draft));
@@ -295,7 +320,7 @@ int dw_export_create(struct dowel_gpu *gpu, const void *device, size_t len,
 int dowel_export_create(struct dowel_gpu *gpu, const void *device, size_t len,
                         struct dowel_ticket *ticket, struct dowel_export **exported)
 {
-    return dw_report(__func__, dw_export_create(gpu, device, len, ticket, exported));
+    return dw_report(__func__, dw_export_create(gpu, device, len, true, ticket, exported));
 }
 
 static int check_open(const struct dowel_export *exported)
@@ -312,7 +337,7 @@ int dowel_export_ready(struct dowel_export *exported, void *stream)
     if (!err)
         err = dw_event_record(exported->event, exported->context, stream);
     if (!err)
-        exported->gpu->exporter->board[exported->slot].ready = exported->serial;
+        exported->gpu->exporter->table[exported->slot].ready = exported->serial;
     return dw_report(__func__, err);
 }
 
@@ -321,7 +346,7 @@ void dw_export_destroy(struct dowel_export *exported)
     struct dowel_gpu *const gpu = exported->gpu;
 
     pthread_mutex_lock(&gpu->exporter->lock);
-    gpu->exporter->board[exported->slot].serial = exported->serial = 0;
+    gpu->exporter->table[exported->slot].serial = exported->serial = 0;
     dowel_cache_release(gpu->exports.cache, exported->region);
     exported->region = NULL;
     exported->next_free = gpu->exporter->free;

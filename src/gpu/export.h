@@ -1,9 +1,9 @@
 #ifndef DW_GPU_EXPORT_H
 #define DW_GPU_EXPORT_H
 
-#include "base/vital.h"
 #include "gpu/gpu.h"
 #include "gpu/ticket.h"
+#include "os/clofork.h"
 
 /* Whole allocations in a row. */
 struct dw_span {
@@ -13,12 +13,12 @@ struct dw_span {
     uint32_t pieces;
 };
 
-/* A slot of the board. It keeps its event for the next export in the same context. */
+/* A slot of the export table. It keeps its event for the next export in the same context. */
 struct dowel_export {
     struct dowel_gpu *gpu;
     uint32_t slot;
     void *context;
-    void *event;
+    void *event; /* NULL until an export needs one. */
     struct dw_ipc_handle event_handle;
 
     uint64_t serial; /* 0 while it is free. */
@@ -37,20 +37,21 @@ struct dw_exporter {
     /* From the first export on. */
     uint64_t socket;
     uint64_t secret[2];
-    struct dw_notice *board;
-    int board_fd;
-    int pulse_out;          /* The end of a pipe that importers get... */
-    struct dw_vital *pulse; /* ...and the one whose closing they see. */
-    struct dw_vital *listener;
-    pthread_t clerk;
+    struct dw_export_state *table;
+    int table_fd;
+    int keepalive_out;            /* The end of a pipe that importers get... */
+    struct dw_clofork *keepalive; /* ...and the one whose closing they see. */
+    struct dw_clofork *listener;
+    pthread_t server;
     bool serving;
+    char bytes[DW_ASK_BYTES]; /* The server's own. */
 };
 
 int dw_exporter_create(struct dw_exporter **exporter, struct dowel_domain **domain);
 void dw_exporter_destroy(struct dw_exporter *exporter);
 
-/* These set no operation's name. */
-int dw_export_create(struct dowel_gpu *gpu, const void *device, size_t len,
+/* These set no operation's name. Only an export with an event can be marked as ready. */
+int dw_export_create(struct dowel_gpu *gpu, const void *device, size_t len, bool with_event,
                      struct dowel_ticket *ticket, struct dowel_export **exported);
 void dw_export_destroy(struct dowel_export *exported);
 
@@ -60,8 +61,8 @@ int dw_span_around(const struct dw_allocation *first, uint64_t end, struct dw_sp
 /* Whether its memory has been neither freed nor replaced. */
 bool dw_span_is_fresh(const struct dw_span *span);
 
-/* clerk.c: the thread that answers importers. Starting needs the lock. */
-int dw_clerk_start(struct dw_exporter *exporter);
-void dw_clerk_stop(struct dw_exporter *exporter);
+/* fd_server.c: the thread that answers importers. Starting needs the lock. */
+int dw_fd_server_start(struct dw_exporter *exporter);
+void dw_fd_server_stop(struct dw_exporter *exporter);
 
 #endif

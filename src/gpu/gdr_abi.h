@@ -7,6 +7,8 @@
 
 #define DW_GPU_PAGE ((uint64_t)1 << 16)
 
+enum { DW_GDR_ATTR_USING_DMA_BUF_MMAP = 3 };
+
 struct dw_gdr_handle {
     unsigned long h;
 };
@@ -33,6 +35,7 @@ struct dw_gdr_api {
     int (*map)(void *gdr, struct dw_gdr_handle handle, void **host, size_t len);
     int (*unmap)(void *gdr, struct dw_gdr_handle handle, void *host, size_t len);
     int (*get_info)(void *gdr, struct dw_gdr_handle handle, struct dw_gdr_info *info);
+    int (*get_attribute)(void *gdr, int attribute, int *value); /* NULL before 2.5. */
     int (*copy_to_mapping)(struct dw_gdr_handle handle, void *map, const void *host, size_t len);
     int (*copy_from_mapping)(struct dw_gdr_handle handle, void *host, const void *map, size_t len);
 };

@@ -4,11 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/opts.h"
 #include "gpu/export.h"
 #include "gpu/import.h"
 #include "gpu/mapping.h"
-#include "gpu/station.h"
+#include "gpu/stream.h"
+#include "os/cancel.h"
+#include "util/opts.h"
 
 enum { DEFAULT_EXPORTS = 4096, DEFAULT_IMPORTS = 1024 };
 
@@ -17,30 +18,33 @@ int dw_gpu_check(const struct dowel_gpu *gpu)
     return gpu ? dw_cuda_check_process() : dw_fail_null("gpu");
 }
 
-static int stock(struct dw_shelf *shelf, size_t max_regions, size_t max_bytes)
+static int open_cache(struct dw_cached_domain *cached, size_t max_regions, size_t max_bytes)
 {
     const struct dowel_cache_opts opts = {sizeof(opts), max_bytes, max_regions, 0};
 
-    return dowel_cache_create(shelf->domain, &opts, &shelf->cache);
+    return dowel_cache_create(cached->domain, &opts, &cached->cache);
 }
 
-static void clear(struct dw_shelf *shelf)
+static void close_cache(struct dw_cached_domain *cached)
 {
-    if (shelf->cache)
-        dowel_cache_destroy(shelf->cache);
-    if (shelf->domain)
-        dowel_domain_destroy(shelf->domain);
-    *shelf = (struct dw_shelf){0};
+    if (cached->cache)
+        dowel_cache_destroy(cached->cache);
+    if (cached->domain)
+        dowel_domain_destroy(cached->domain);
+    *cached = (struct dw_cached_domain){0};
 }
 
 void dw_gpu_free(struct dowel_gpu *gpu)
 {
+    DW_NO_CANCEL();
     dw_exporter_destroy(gpu->exporter);
-    clear(&gpu->mappings);
-    clear(&gpu->imports);
-    clear(&gpu->exports);
+    dw_importer_stop(gpu->importer);
+    close_cache(&gpu->mappings);
+    close_cache(&gpu->imports);
+    close_cache(&gpu->exports);
     dw_importer_destroy(gpu->importer);
-    dw_stations_destroy(gpu);
+    dw_streams_destroy(gpu);
+    pthread_mutex_destroy(&gpu->savings.lock);
     pthread_mutex_destroy(&gpu->lock);
     free(gpu);
 }
@@ -61,14 +65,15 @@ int dw_gpu_create(const struct dowel_gpu_opts *given, struct dowel_gpu **created
         return dw_fail_alloc("a GPU's handle");
     gpu->opts = opts;
     pthread_mutex_init(&gpu->lock, NULL);
+    pthread_mutex_init(&gpu->savings.lock, NULL);
     err = dw_exporter_create(&gpu->exporter, &gpu->exports.domain);
     if (!err)
-        err = stock(&gpu->exports, opts.max_exports ? opts.max_exports : DEFAULT_EXPORTS, 0);
+        err = open_cache(&gpu->exports, opts.max_exports ? opts.max_exports : DEFAULT_EXPORTS, 0);
     if (!err)
-        err = dw_importer_create(&gpu->importer, &gpu->imports.domain);
+        err = dw_importer_create(gpu);
     if (!err)
-        err = stock(&gpu->imports, opts.max_imports ? opts.max_imports : DEFAULT_IMPORTS,
-                    opts.max_import_bytes);
+        err = open_cache(&gpu->imports, opts.max_imports ? opts.max_imports : DEFAULT_IMPORTS,
+                         opts.max_import_bytes);
     if (err)
         dw_gpu_free(gpu);
     else
@@ -108,9 +113,9 @@ static void try_mappings(struct dowel_gpu *gpu)
 
     gpu->mappings_err = dw_mapping_domain_create(&gpu->mappings.domain);
     if (!gpu->mappings_err)
-        gpu->mappings_err = stock(&gpu->mappings, 0, gpu->opts.max_mapped_bytes);
+        gpu->mappings_err = open_cache(&gpu->mappings, 0, gpu->opts.max_mapped_bytes);
     if (gpu->mappings_err)
-        clear(&gpu->mappings);
+        close_cache(&gpu->mappings);
     dw_error_swap(own_error);
     gpu->mappings_tried = true;
 }
@@ -139,13 +144,13 @@ int dowel_gpu_get_cache(struct dowel_gpu *gpu, enum dowel_gpu_cache which,
     if (err)
         return dw_report(__func__, err);
 
-    const struct dw_shelf *const shelf = which == DOWEL_GPU_EXPORTS   ? &gpu->exports
-                                         : which == DOWEL_GPU_IMPORTS ? &gpu->imports
-                                                                      : &gpu->mappings;
+    const struct dw_cached_domain *const cached = which == DOWEL_GPU_EXPORTS   ? &gpu->exports
+                                                  : which == DOWEL_GPU_IMPORTS ? &gpu->imports
+                                                                               : &gpu->mappings;
 
     if (cache)
-        *cache = shelf->cache;
+        *cache = cached->cache;
     if (domain)
-        *domain = shelf->domain;
+        *domain = cached->domain;
     return 0;
 }

@@ -7,35 +7,37 @@
 #include <stdatomic.h>
 
 #include "gpu/driver.h"
+#include "gpu/savings.h"
 
 /* A cache, with the domain that it alone uses. */
-struct dw_shelf {
+struct dw_cached_domain {
     struct dowel_domain *domain;
     struct dowel_cache *cache;
 };
 
 struct dw_exporter;
 struct dw_importer;
-struct dw_station;
+struct dw_stream;
 
 struct dowel_gpu {
     struct dowel_gpu_opts opts;
     struct dw_exporter *exporter;
     struct dw_importer *importer;
-    struct dw_shelf exports;
-    struct dw_shelf imports;
+    struct dw_cached_domain exports;
+    struct dw_cached_domain imports;
     _Atomic size_t open; /* Exports and imports. Sequentially consistent, but only a count. */
 
-    pthread_mutex_t lock; /* Guards adding a station, and the first try at mappings. */
-    /* Sequentially consistent: these two publish a station, and the outcome of that try. */
-    struct dw_station *_Atomic stations;
+    pthread_mutex_t lock; /* Guards adding a stream, and the first try at mappings. */
+    /* Sequentially consistent: these two publish a stream, and the outcome of that try. */
+    struct dw_stream *_Atomic streams;
     _Atomic bool mappings_tried;
     int mappings_err;
     char mappings_why[DW_MESSAGE_MAX];
-    struct dw_shelf mappings;
+    struct dw_cached_domain mappings;
     /* Buffer ids for which copies no longer try, by their rest. Sequentially consistent, but only
      * hints. */
     _Atomic uint64_t unmappable[64];
+    struct dw_savings savings;
 };
 
 /* These set no operation's name. */

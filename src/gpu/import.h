@@ -3,7 +3,12 @@
 
 #include "gpu/gpu.h"
 
-int dw_importer_create(struct dw_importer **importer, struct dowel_domain **domain);
+/* Sets gpu's importer, and the domain of its imports. */
+int dw_importer_create(struct dowel_gpu *gpu);
+
+/* The first comes before the cache of imports is destroyed, and the second after. Both take NULL.
+ */
+void dw_importer_stop(struct dw_importer *importer);
 void dw_importer_destroy(struct dw_importer *importer);
 
 /* These set no operation's name. A NULL context stands for that of the exporter's device. */

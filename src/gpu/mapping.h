@@ -7,8 +7,20 @@
 /* Sets no operation's name. */
 int dw_mapping_domain_create(struct dowel_domain **domain);
 
-/* A pin keeps freed memory from the GPU. If any was made since the last call, invalidate those. */
-void dw_mappings_forget_freed(const struct dowel_domain *domain, struct dowel_cache *cache);
+/* The end of the message for a pin that gave this error. */
+const char *dw_mapping_remedy(int err);
+
+/* Send this CPU's write-combined stores on their way. */
+static inline void dw_mapping_flush(void)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("sfence" : : : "memory");
+#elif defined(__aarch64__)
+    __asm__ volatile("dsb st" : : : "memory");
+#else
+    __sync_synchronize();
+#endif
+}
 
 /* The rest take a region of such a domain, and a range inside it. */
 

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/hash.h"
-#include "base/machine.h"
-#include "base/wait.h"
+#include "os/machine.h"
+#include "os/wait.h"
+#include "util/hash.h"
 
 enum { MAGIC = 0x544c5744 }; /* "DWLT" */
 
@@ -55,7 +55,7 @@ void dw_ticket_seal(struct dw_ticket *ticket)
 
 static bool is_coherent(const struct dw_ticket *ticket)
 {
-    return ticket->slot < DW_BOARD_SLOTS && ticket->serial && ticket->len &&
+    return ticket->slot < DW_EXPORT_SLOTS && ticket->serial && ticket->len &&
            ticket->base < DW_DEVICE_ADDRESS_END &&
            ticket->size <= DW_DEVICE_ADDRESS_END - ticket->base && ticket->offset < ticket->size &&
            ticket->len <= ticket->size - ticket->offset;
@@ -65,9 +65,12 @@ int dw_ticket_read(const void *bytes, size_t len, struct dw_ticket *ticket)
 {
     *ticket = (struct dw_ticket){0};
     memcpy(ticket, bytes, dw_min(len, sizeof(*ticket)));
-    if (ticket->magic == MAGIC && ticket->version > DW_TICKET_VERSION)
-        return dw_fail(-EPROTO, "the ticket has format %u, and this release reads %d; upgrade it",
-                       ticket->version, DW_TICKET_VERSION);
+    if (len >= offsetof(struct dw_ticket, machine) && ticket->magic == MAGIC &&
+        ticket->version != DW_TICKET_VERSION)
+        return dw_fail(
+            -EPROTO,
+            "the ticket has format %u, and this release reads %d; use one release on both sides",
+            ticket->version, DW_TICKET_VERSION);
     if (len < sizeof(*ticket))
         return dw_fail(-EBADMSG, "the ticket is truncated: it has %zu of %zu bytes", len,
                        sizeof(*ticket));

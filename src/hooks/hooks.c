@@ -2,8 +2,6 @@
  * the caches when an address that they may know is handed out again (cache/signals.h). */
 #include <dlfcn.h>
 #include <errno.h>
-#include <limits.h>
-#include <linux/futex.h>
 #include <malloc.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -119,8 +117,7 @@ static void replaced_silently(void)
 
     signals->resets++;
     signals->epoch++;
-    if (!atomic_exchange(&signals->bell, 1))
-        syscall(SYS_futex, &signals->bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    dw_signals_wake(signals);
     errno = saved;
 }
 

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "base/error.h"
+#include "cache/retire.h"
+#include "domain/memlock.h"
+#include "util/error.h"
 
 enum { HUGE_2MIB = 21 << MAP_HUGE_SHIFT };
 
@@ -12,7 +14,7 @@ static char *map_anonymous(size_t len, int flags)
     return mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
 }
 
-/* An arena keeps the rest of its last place in the map, so that no other object's address leads to
+/* An arena keeps the rest of its last slot in the map, so that no other object's address leads to
  * it. */
 static size_t span_of(size_t len)
 {
@@ -43,6 +45,10 @@ static size_t tag_bytes(size_t len)
 void dw_arena_destroy(struct dw_pool_arena *arena, bool inherited)
 {
     dw_pins_undo(arena->pins, inherited);
+    if (arena->shareable.file) {
+        dw_shareable_end(&arena->shareable);
+        dw_caches_forget((uintptr_t)arena->base, (uintptr_t)arena->base + arena->len);
+    }
     if (arena->base != MAP_FAILED)
         munmap(arena->base, span_of(arena->len));
     if (arena->tags)
@@ -50,8 +56,22 @@ void dw_arena_destroy(struct dw_pool_arena *arena, bool inherited)
     free(arena);
 }
 
-int dw_arena_create(size_t len, bool huge, const struct dw_pin *domains,
-                    struct dw_pool_arena **created)
+/* A ready-made domain takes all the pages anyway. Most systems would have made them huge in private
+ * memory, and do not in a memfd. */
+int dw_arena_pin(const struct dw_pool_arena *arena, const struct dw_pin *domains,
+                 struct dw_pin **made)
+{
+    const struct dw_pin *pin = domains;
+
+    while (pin && !pin->region.domain->backend)
+        pin = pin->next;
+    if (pin && arena->len <= dw_min(pin->region.domain->ops.max_len, dw_memlock_limit()))
+        dw_shareable_collapse(&arena->shareable);
+    return dw_pins_make(domains, arena->base, arena->len, made);
+}
+
+int dw_arena_create(size_t len, bool huge, struct dw_shareable_file *file,
+                    const struct dw_pin *domains, struct dw_pool_arena **created)
 {
     struct dw_pool_arena *const arena = calloc(1, sizeof(*arena));
     struct dw_pin *pins = NULL;
@@ -65,15 +85,16 @@ int dw_arena_create(size_t len, bool huge, const struct dw_pin *domains,
     if (!arena->huge)
         arena->base = map_aligned(len);
 
-    char *const tags =
-        arena->base == MAP_FAILED ? MAP_FAILED : map_anonymous(tag_bytes(len), MAP_NORESERVE);
+    const bool mapped = arena->base != MAP_FAILED &&
+                        (!file || dw_shareable_begin(&arena->shareable, file, arena->base, len));
+    char *const tags = mapped ? map_anonymous(tag_bytes(len), MAP_NORESERVE) : MAP_FAILED;
     int err = tags == MAP_FAILED ? dw_fail_errno("cannot map an arena of %zu bytes", len) : 0;
 
     if (!err) {
         arena->tags = (void *)(tags + DW_LINE);
         if (huge && !arena->huge)
             madvise(arena->base, len, MADV_HUGEPAGE);
-        err = dw_pins_make(domains, arena->base, len, &pins);
+        err = dw_arena_pin(arena, domains, &pins);
     }
     arena->pins = pins;
     if (err)
@@ -88,8 +109,8 @@ static struct dw_map_leaf *_Atomic *root_of(struct dw_arena_map *map, uintptr_t 
     return &map->leaves[(addr / DW_ARENA_ALIGN >> DW_MAP_LEAF_BITS) % DW_MAP_ROOTS];
 }
 
-static void fill_places(struct dw_arena_map *map, const struct dw_pool_arena *arena,
-                        struct dw_pool_arena *value)
+static void fill_slots(struct dw_arena_map *map, const struct dw_pool_arena *arena,
+                       struct dw_pool_arena *value)
 {
     for (uintptr_t at = (uintptr_t)arena->base; at < (uintptr_t)arena->base + arena->len;
          at += DW_ARENA_ALIGN) {
@@ -110,13 +131,13 @@ int dw_arena_map_add(struct dw_arena_map *map, struct dw_pool_arena *arena)
         if (!*root_of(map, at))
             return dw_fail_alloc("the map of arenas");
     }
-    fill_places(map, arena, arena);
+    fill_slots(map, arena, arena);
     return 0;
 }
 
 void dw_arena_map_remove(struct dw_arena_map *map, const struct dw_pool_arena *arena)
 {
-    fill_places(map, arena, NULL);
+    fill_slots(map, arena, NULL);
 }
 
 void dw_arena_map_destroy(struct dw_arena_map *map)

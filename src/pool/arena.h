@@ -2,10 +2,11 @@
 #ifndef DW_POOL_ARENA_H
 #define DW_POOL_ARENA_H
 
-#include "base/list.h"
+#include "os/shareable.h"
 #include "pool/pins.h"
+#include "util/list.h"
 
-/* Arenas start at multiples of this, so no two share a place in the map. */
+/* Arenas start at multiples of this, so no two share a slot in the map. */
 #define DW_ARENA_ALIGN (2 * DW_MIB)
 #define DW_ARENA_GRAIN (64 * DW_KIB)
 #define DW_ARENA_MOST (32768 * DW_MIB)
@@ -13,7 +14,7 @@
 /* Blocks are made of units of DW_LINE bytes, each with a tag. The tags lie outside the arena, where
  * neither a device nor an overrun reaches them. A block's first tag is its length in units, times
  * DW_KINDS, plus its kind. So is a free block's last. All others are 0. */
-enum dw_block_kind { DW_INTERIOR, DW_IN_USE, DW_STASHED, DW_VACANT, DW_KINDS };
+enum dw_block_kind { DW_INTERIOR, DW_IN_USE, DW_IN_TCACHE, DW_FREE_BLOCK, DW_KINDS };
 
 /* Relaxed: the pool's lock, or the hand-over of the block itself, orders a tag's changes. */
 typedef _Atomic uint32_t dw_tag;
@@ -21,12 +22,14 @@ typedef _Atomic uint32_t dw_tag;
 struct dw_pool_arena {
     char *base;
     size_t len;
-    dw_tag *tags; /* With zeros before the first, and up to the end of its last place. */
+    dw_tag *tags; /* With zeros before the first, and up to the end of its last slot. */
     /* Sequentially consistent: publishes pins to readers with no lock. */
     struct dw_pin *_Atomic pins;
     struct dw_pin *staged; /* Made by an attach that has yet to succeed. */
     struct dw_link link;
+    struct dw_link empty_link; /* While it holds no block. */
     bool huge;
+    struct dw_shareable shareable;
 };
 
 enum { DW_MAP_LEAF_BITS = 14, DW_MAP_ROOTS = 1 << 13 };
@@ -34,7 +37,7 @@ enum { DW_MAP_LEAF_BITS = 14, DW_MAP_ROOTS = 1 << 13 };
 /* Sequentially consistent stores, acquire by readers: publishes an arena and its tags. */
 struct dw_map_leaf {
     struct dw_pool_arena *_Atomic arenas[1 << DW_MAP_LEAF_BITS];
-    dw_tag *_Atomic tags[1 << DW_MAP_LEAF_BITS]; /* That of each place's first unit. */
+    dw_tag *_Atomic tags[1 << DW_MAP_LEAF_BITS]; /* That of each slot's first unit. */
 };
 
 /* Covers 48 bits of address, beyond which mmap() does not go unasked. Readers need no lock. */
@@ -43,18 +46,21 @@ struct dw_arena_map {
     struct dw_map_leaf *_Atomic leaves[DW_MAP_ROOTS];
 };
 
-/* len is a multiple of DW_ARENA_GRAIN. Pins it as `domains` says. */
-int dw_arena_create(size_t len, bool huge, const struct dw_pin *domains,
-                    struct dw_pool_arena **created);
+/* len is a multiple of DW_ARENA_GRAIN. It lies in the file, if there is one and it can. Pins it as
+ * `domains` says. */
+int dw_arena_create(size_t len, bool huge, struct dw_shareable_file *file,
+                    const struct dw_pin *domains, struct dw_pool_arena **created);
+int dw_arena_pin(const struct dw_pool_arena *arena, const struct dw_pin *domains,
+                 struct dw_pin **made);
 void dw_arena_destroy(struct dw_pool_arena *arena, bool inherited);
 
 int dw_arena_map_add(struct dw_arena_map *map, struct dw_pool_arena *arena);
 void dw_arena_map_remove(struct dw_arena_map *map, const struct dw_pool_arena *arena);
 void dw_arena_map_destroy(struct dw_arena_map *map);
 
-DW_INLINE const struct dw_map_leaf *dw_leaf_at(const struct dw_arena_map *map, uintptr_t place)
+DW_INLINE const struct dw_map_leaf *dw_leaf_at(const struct dw_arena_map *map, uintptr_t slot)
 {
-    const uintptr_t root = place >> DW_MAP_LEAF_BITS;
+    const uintptr_t root = slot >> DW_MAP_LEAF_BITS;
 
     /* Acquire, here and below: pairs with dw_arena_map_add(). */
     return dw_likely(root < DW_MAP_ROOTS)
@@ -65,10 +71,10 @@ DW_INLINE const struct dw_map_leaf *dw_leaf_at(const struct dw_arena_map *map, u
 /* NULL for any other address. */
 DW_INLINE struct dw_pool_arena *dw_arena_at(const struct dw_arena_map *map, const void *addr)
 {
-    const uintptr_t place = (uintptr_t)addr / DW_ARENA_ALIGN;
-    const struct dw_map_leaf *const leaf = dw_leaf_at(map, place);
+    const uintptr_t slot = (uintptr_t)addr / DW_ARENA_ALIGN;
+    const struct dw_map_leaf *const leaf = dw_leaf_at(map, slot);
     struct dw_pool_arena *const arena =
-        leaf ? atomic_load_explicit(&leaf->arenas[place % DW_COUNT(leaf->arenas)],
+        leaf ? atomic_load_explicit(&leaf->arenas[slot % DW_COUNT(leaf->arenas)],
                                     memory_order_acquire)
              : NULL;
 
@@ -78,11 +84,11 @@ DW_INLINE struct dw_pool_arena *dw_arena_at(const struct dw_arena_map *map, cons
 /* The short way to a tag. For an address outside the arenas, false or a tag that is 0. */
 DW_INLINE bool dw_tag_at(const struct dw_arena_map *map, const void *addr, dw_tag **tag)
 {
-    const uintptr_t place = (uintptr_t)addr / DW_ARENA_ALIGN;
-    const struct dw_map_leaf *const leaf = dw_leaf_at(map, place);
+    const uintptr_t slot = (uintptr_t)addr / DW_ARENA_ALIGN;
+    const struct dw_map_leaf *const leaf = dw_leaf_at(map, slot);
     dw_tag *const first =
         dw_likely(leaf)
-            ? atomic_load_explicit(&leaf->tags[place % DW_COUNT(leaf->tags)], memory_order_acquire)
+            ? atomic_load_explicit(&leaf->tags[slot % DW_COUNT(leaf->tags)], memory_order_acquire)
             : NULL;
 
     if (dw_unlikely(!first))

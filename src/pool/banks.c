@@ -4,22 +4,33 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "base/alloc.h"
-#include "base/error.h"
-#include "base/fork.h"
-#include "base/opts.h"
+#include "os/cancel.h"
+#include "os/fork.h"
+#include "util/alloc.h"
+#include "util/error.h"
+#include "util/opts.h"
 
 /* A bank's phase is PHASES times its generation, plus one of these. */
 enum { OPEN, CLAIMED, STEPPING, PHASES };
 
+/* A search this short is cheaper to repeat than to record. */
+enum { SHORT_SEARCH = 16 };
+
 static bool all_released(const struct dowel_banks *banks, uint32_t bank, uint64_t generation)
 {
-    const struct dw_bank_slot *const slots = &banks->slots[bank * banks->opts.buffers_per_bank];
+    const uint64_t count = banks->opts.buffers_per_bank;
+    const struct dw_bank_slot *const slots = &banks->slots[bank * count];
+    const uint64_t earlier = generation * count;
+    const uint64_t known = atomic_load_explicit(&banks->known_back[bank], memory_order_acquire);
+    const uint64_t first = dw_max(known, earlier) - earlier;
+    uint64_t next = first;
 
-    for (size_t i = 0; i < banks->opts.buffers_per_bank; i++)
-        if (atomic_load_explicit(&slots[i].uses, memory_order_acquire) < 2 * generation + 2)
-            return false;
-    return true;
+    while (next < count &&
+           atomic_load_explicit(&slots[next].uses, memory_order_acquire) >= 2 * generation + 2)
+        next++;
+    if (next - first > SHORT_SEARCH)
+        atomic_store_explicit(&banks->known_back[bank], earlier + next, memory_order_release);
+    return next >= count;
 }
 
 /* Run a callback if the bank is in phase `from`, and on success move it to `to`. */
@@ -33,9 +44,12 @@ static int run_step(struct dowel_banks *banks, uint32_t bank, uint64_t generatio
     if (*phase != expected || !atomic_compare_exchange_strong(phase, &expected, base + CLAIMED))
         return 0;
 
+    const int cancel_state = banks->user_steps ? dw_cancel_disable() : 0;
     const int result =
         (from == OPEN ? banks->opts.start : banks->opts.test)(banks->opts.ctx, bank, generation);
 
+    if (banks->user_steps)
+        dw_cancel_restore(cancel_state);
     /* Release: a taker who finds the bank open also finds the step's work done. */
     atomic_store_explicit(phase, base + (result ? from : to), memory_order_release);
     if (!result || result == -EAGAIN)
@@ -91,7 +105,7 @@ static int check_geometry(const struct dowel_banks_opts *opts)
 void dw_banks_free(struct dowel_banks *banks)
 {
     dw_pins_undo(banks->pins, banks->fork_depth != dw_fork_depth);
-    dw_pins_dismiss(banks->domains);
+    dw_pins_drop_request(banks->domains);
     if (banks->mapped)
         munmap(banks->opts.memory, banks->mapped);
     free(banks);
@@ -109,7 +123,7 @@ int dw_banks_create(const struct dowel_banks_opts *opts, struct dowel_banks **ba
     const size_t count = opts->banks * opts->buffers_per_bank;
     struct dowel_banks *const created =
         dw_alloc_lines(sizeof(*created) + count * sizeof(*created->slots) +
-                       opts->banks * sizeof(*created->phases));
+                       2 * opts->banks * sizeof(*created->phases));
 
     if (!created)
         return dw_fail_alloc("the banks' bookkeeping");
@@ -118,9 +132,10 @@ int dw_banks_create(const struct dowel_banks_opts *opts, struct dowel_banks **ba
     created->count = (uint32_t)count;
     created->slots = (void *)(created + 1);
     created->phases = (void *)(created->slots + count);
+    created->known_back = created->phases + opts->banks;
     created->fork_depth = dw_fork_depth;
     pthread_mutex_init(&created->lock, NULL);
-    pthread_cond_init(&created->turn.over, NULL);
+    pthread_cond_init(&created->pin_lock.released, NULL);
     *banks = created;
     return 0;
 }
@@ -167,6 +182,7 @@ static int create(const struct dowel_banks_opts *given, struct dowel_banks **out
         }
         banks->mapped = bytes;
     }
+    banks->user_steps = true;
     dw_banks_lay_out(banks, opts.memory);
     *out = banks;
     return 0;
@@ -204,12 +220,12 @@ static int attach(struct dowel_banks *banks, struct dowel_domain *const *domains
 {
     struct dw_pin *wanted = NULL;
     struct dw_pin *made = NULL;
-    int err = dw_pins_enlist(domains, count, access, banks->domains, &wanted);
+    int err = dw_pins_request(domains, count, access, banks->domains, &wanted);
 
     if (!err)
         err = dw_pins_make(wanted, banks->opts.memory, banks->count * banks->stride, &made);
     if (err) {
-        dw_pins_dismiss(wanted);
+        dw_pins_drop_request(wanted);
         return err;
     }
     dw_pins_publish(&banks->domains, wanted);
@@ -223,10 +239,10 @@ int dowel_banks_attach(struct dowel_banks *banks, struct dowel_domain *const *do
     int err = check_banks(banks);
 
     if (!err)
-        err = dw_turn_take_alone(&banks->turn, &banks->lock);
+        err = dw_pin_lock_take_alone(&banks->pin_lock, &banks->lock);
     if (!err) {
         err = attach(banks, domains, count, access);
-        dw_turn_end_alone(&banks->turn, &banks->lock);
+        dw_pin_lock_release_alone(&banks->pin_lock, &banks->lock);
     }
     return dw_report(__func__, err);
 }

@@ -29,15 +29,19 @@ struct dowel_banks {
     struct dowel_banks_opts opts;
     size_t stride;
     uint32_t count;
+    bool user_steps; /* The callbacks are the program's, and may reach a cancellation point. */
     struct dw_bank_slot *slots;
     /* Of each bank's step (banks.c). A step ends with a release, which publishes its work. The rest
      * is sequentially consistent, so that one of the last two releasers sees the other. */
     _Atomic uint64_t *phases;
+    /* For each bank, how many of its buffers in a row, over all generations, are known to be back.
+     * A stale value only costs time. Release and acquire: passes on what `uses` handed over. */
+    _Atomic uint64_t *known_back;
 
     size_t mapped; /* The bytes of opts.memory, unless it is the caller's. */
     uint32_t fork_depth;
-    pthread_mutex_t lock; /* Guards the turn, whose taker alone changes the lists. */
-    struct dw_turn turn;
+    pthread_mutex_t lock; /* Guards the pin lock, whose holder alone changes the lists. */
+    struct dw_pin_lock pin_lock;
     /* Sequentially consistent: these publish new pins to readers with no lock. */
     struct dw_pin *_Atomic domains;
     struct dw_pin *_Atomic pins;

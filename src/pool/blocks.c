@@ -1,143 +1,157 @@
 /* Allocating and freeing. */
 #include <sched.h>
 
-#include "base/error.h"
 #include "pool/pool.h"
+#include "util/error.h"
 
 /* The tags of this many units share a cache line. Smaller blocks come in runs of whole lines, or
  * two threads would fight over one. */
 enum { RUN = DW_LINE / sizeof(dw_tag) };
 
-DW_INLINE void count_stashed(struct dw_stash *stash, uint32_t change)
+/* How many doubtful blocks of each class a request looks at before the pool grows. */
+enum { TRIES = 64 };
+
+DW_INLINE void count_units(struct dw_tcache *tcache, uint32_t change)
 {
-    atomic_store_explicit(&stash->units,
-                          atomic_load_explicit(&stash->units, memory_order_relaxed) + change,
+    atomic_store_explicit(&tcache->units,
+                          atomic_load_explicit(&tcache->units, memory_order_relaxed) + change,
                           memory_order_relaxed);
 }
 
-DW_INLINE void push(struct dw_stash *stash, void *block, dw_tag *tag, uint32_t units)
+DW_INLINE void push(struct dw_tcache *tcache, void *block, dw_tag *tag, uint32_t units)
 {
-    struct dw_stashed **const list = &stash->lists[dw_class_of(units)];
-    struct dw_stashed *const stashed = block;
+    struct dw_tcache_block **const list = &tcache->lists[dw_class_of(units)];
+    struct dw_tcache_block *const cached = block;
 
-    dw_tag_set(tag, units, DW_STASHED);
-    *stashed = (struct dw_stashed){*list, tag, units};
-    *list = stashed;
-    count_stashed(stash, units);
+    dw_tag_set(tag, units, DW_IN_TCACHE);
+    *cached = (struct dw_tcache_block){*list, tag, units};
+    *list = cached;
+    count_units(tcache, units);
 }
 
-DW_INLINE void *pop(struct dw_stash *stash, uint32_t size_class)
+DW_INLINE void *pop(struct dw_tcache *tcache, uint32_t size_class)
 {
-    struct dw_stashed *const stashed = stash->lists[size_class];
+    struct dw_tcache_block *const cached = tcache->lists[size_class];
 
-    if (dw_likely(stashed)) {
-        const uint32_t units = stashed->units;
+    if (dw_likely(cached)) {
+        const uint32_t units = cached->units;
 
-        stash->lists[size_class] = stashed->next;
-        dw_tag_set(stashed->tag, units, DW_IN_USE);
-        count_stashed(stash, -units);
+        tcache->lists[size_class] = cached->next;
+        dw_tag_set(cached->tag, units, DW_IN_USE);
+        count_units(tcache, -units);
     }
-    return stashed;
+    return cached;
 }
 
-DW_INLINE bool has_room(const struct dw_stash *stash, uint32_t units)
+DW_INLINE bool fits(const struct dw_tcache *tcache, uint32_t units)
 {
-    return dw_likely(units <= DW_STASH_LONGEST / DW_LINE) &&
-           dw_likely(atomic_load_explicit(&stash->units, memory_order_relaxed) + units <=
-                     DW_STASH_BYTES / DW_LINE);
+    return dw_likely(units <= DW_TCACHE_LONGEST / DW_LINE) &&
+           dw_likely(atomic_load_explicit(&tcache->units, memory_order_relaxed) + units <=
+                     tcache->limit);
 }
 
-DW_INLINE void leave_stash(struct dw_stash *stash)
+DW_INLINE void leave_tcache(struct dw_tcache *tcache)
 {
-    /* Pairs with dw_stashes_empty(). */
-    atomic_store_explicit(&stash->busy, false, memory_order_release);
+    /* Pairs with dw_tcaches_visit(). */
+    atomic_store_explicit(&tcache->busy, false, memory_order_release);
 }
 
-/* The calling thread's stash, to be left afterwards; or NULL. */
-DW_INLINE struct dw_stash *enter_stash(const struct dowel_pool *pool)
+/* The calling thread's cache, to be left afterwards; or NULL. */
+DW_INLINE struct dw_tcache *enter_tcache(const struct dowel_pool *pool)
 {
-    struct dw_stash *const stash = dw_per_thread_own(&pool->stashes);
+    struct dw_tcache *const tcache = dw_per_thread_own(&pool->tcaches);
 
-    if (dw_unlikely(!stash))
+    if (dw_unlikely(!tcache))
         return NULL;
-    atomic_store_explicit(&stash->busy, true, memory_order_relaxed);
+    atomic_store_explicit(&tcache->busy, true, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
-    /* Acquire: pairs with the thaw. */
-    if (dw_likely(!atomic_load_explicit(&stash->frozen, memory_order_acquire)))
-        return stash;
-    leave_stash(stash);
+    /* Acquire: pairs with the store that clears it. */
+    if (dw_likely(!atomic_load_explicit(&tcache->frozen, memory_order_acquire)))
+        return tcache;
+    leave_tcache(tcache);
     return NULL;
 }
 
-void dw_stash_empty(struct dowel_pool *pool, struct dw_stash *stash)
+void dw_tcache_empty(struct dowel_pool *pool, struct dw_tcache *tcache)
 {
-    for (uint32_t size_class = 1; size_class < DW_STASH_CLASSES && stash->units; size_class++)
-        for (char *block; (block = pop(stash, size_class));)
+    for (uint32_t size_class = 1; size_class < DW_TCACHE_CLASSES && tcache->units; size_class++)
+        for (char *block; (block = pop(tcache, size_class));)
             dw_space_give(&pool->space, dw_arena_at(&pool->map, block), block);
 }
 
-void dw_stashes_empty(struct dowel_pool *pool)
+void dw_tcaches_visit(struct dowel_pool *pool,
+                      void (*visit)(struct dowel_pool *pool, struct dw_tcache *tcache))
 {
-    for (struct dw_thread_state *state = pool->stashes.all; state; state = state->next)
-        ((struct dw_stash *)state)->frozen = true;
-    dw_per_thread_order(&pool->stashes);
-    for (struct dw_thread_state *state = pool->stashes.all; state; state = state->next) {
-        struct dw_stash *const stash = (struct dw_stash *)state;
+    for (struct dw_thread_state *state = pool->tcaches.all; state; state = state->next)
+        ((struct dw_tcache *)state)->frozen = true;
+    dw_per_thread_order(&pool->tcaches);
+    for (struct dw_thread_state *state = pool->tcaches.all; state; state = state->next) {
+        struct dw_tcache *const tcache = (struct dw_tcache *)state;
 
-        while (stash->busy)
+        while (tcache->busy)
             sched_yield();
-        dw_stash_empty(pool, stash);
-        stash->frozen = false;
+        if (visit)
+            visit(pool, tcache);
+        tcache->frozen = false;
     }
 }
 
-static void *take(struct dowel_pool *pool, struct dw_stash *stash, uint32_t units, size_t alignment)
+void dw_tcaches_empty(struct dowel_pool *pool)
+{
+    dw_tcaches_visit(pool, dw_tcache_empty);
+}
+
+static void *take(struct dowel_pool *pool, struct dw_tcache *tcache, uint32_t units,
+                  size_t alignment)
 {
     dw_tag *tag;
-    char *const run = stash && units < RUN && alignment == DW_LINE && has_room(stash, RUN * units)
-                          ? dw_space_take(&pool->space, RUN * units, RUN * DW_LINE, &tag)
+    char *const run = tcache && units < RUN && alignment == DW_LINE && fits(tcache, RUN * units)
+                          ? dw_space_take(&pool->space, RUN * units, RUN * DW_LINE, TRIES, &tag)
                           : NULL;
 
     if (!run)
-        return dw_space_take(&pool->space, units, alignment, &tag);
+        return dw_space_take(&pool->space, units, alignment, TRIES, &tag);
     for (size_t i = RUN; i-- > 0;)
-        push(stash, run + i * units * DW_LINE, tag + i * units, units);
-    return pop(stash, units);
+        push(tcache, run + i * units * DW_LINE, tag + i * units, units);
+    return pop(tcache, units);
 }
 
-/* For a request that found no room. A few stashed blocks can cut up many times their size. */
+/* For a request that found no space. A few blocks in thread caches can cut up many times their
+ * size. */
 static bool is_fragmented(const struct dowel_pool *pool, uint32_t units)
 {
-    const uint64_t vacant = pool->stats.arena_bytes - pool->space.taken_bytes;
+    const uint64_t free_bytes = pool->stats.arena_bytes - pool->space.taken_bytes;
 
-    return vacant >= units * DW_LINE && vacant >= pool->stats.arena_bytes / 4;
+    return free_bytes >= units * DW_LINE && free_bytes >= pool->stats.arena_bytes / 4;
 }
 
 /* A full pool grows before it takes other threads' blocks, which stops every one of them. */
-static int take_or_grow(struct dowel_pool *pool, struct dw_stash *stash, uint32_t units,
+static int take_or_grow(struct dowel_pool *pool, struct dw_tcache *tcache, uint32_t units,
                         size_t alignment, void **block)
 {
-    if (stash)
-        dw_stash_empty(pool, stash);
-    if ((*block = take(pool, stash, units, alignment)))
+    if (tcache)
+        dw_tcache_empty(pool, tcache);
+    if ((*block = take(pool, tcache, units, alignment)))
         return 0;
     if (is_fragmented(pool, units)) {
-        dw_stashes_empty(pool);
-        if ((*block = take(pool, stash, units, alignment)))
+        dw_tcaches_empty(pool);
+        if ((*block = take(pool, tcache, units, alignment)))
             return 0;
     }
 
     int err = dw_pool_grow(pool, units * DW_LINE);
 
     if (err == -ENOMEM) {
-        dw_stashes_empty(pool);
-        if ((*block = take(pool, NULL, units, alignment)))
+        dw_tag *tag;
+
+        dw_tcaches_empty(pool);
+        if ((*block = dw_space_take(&pool->space, units, alignment, SIZE_MAX, &tag)))
             return 0;
-        if (dw_pool_shrink(pool))
+        if (dw_pool_shrink(pool, 0))
             err = dw_pool_grow(pool, units * DW_LINE);
     }
     if (!err)
-        *block = take(pool, stash, units, alignment);
+        *block = take(pool, tcache, units, alignment);
     return err;
 }
 
@@ -165,44 +179,51 @@ static int alloc_locked(struct dowel_pool *pool, size_t len, size_t alignment, v
         return err;
 
     const uint32_t exact = (uint32_t)(dw_round_up(len, DW_LINE) / DW_LINE);
-    const uint32_t units = len <= DW_STASH_LONGEST ? dw_class_units(dw_class_of(exact)) : exact;
+    const uint32_t units = len <= DW_TCACHE_LONGEST ? dw_class_units(dw_class_of(exact)) : exact;
 
     alignment = dw_max(alignment, DW_LINE);
-    dw_thread_index_claim();
+    dw_thread_register();
     pthread_mutex_lock(&pool->lock);
-    dw_per_thread_join(&pool->stashes, sizeof(struct dw_stash));
+    dw_per_thread_join(&pool->tcaches, sizeof(struct dw_tcache));
 
-    struct dw_stash *const stash = dw_per_thread_own(&pool->stashes);
-    void *got = take(pool, stash, units, alignment);
+    struct dw_tcache *const tcache = dw_per_thread_own(&pool->tcaches);
 
-    if (!got && !(err = dw_turn_take(&pool->turn, &pool->lock))) {
-        err = take_or_grow(pool, stash, units, alignment, &got);
-        dw_turn_end(&pool->turn);
+    dw_tcaches_review(pool);
+    if (tcache)
+        dw_tcache_raise_limit(pool, tcache, len <= DW_TCACHE_LONGEST ? units : 0);
+
+    void *got = take(pool, tcache, units, alignment);
+
+    if (!got && !(err = dw_pin_lock_take(&pool->pin_lock, &pool->lock))) {
+        err = take_or_grow(pool, tcache, units, alignment, &got);
+        dw_pin_lock_release(&pool->pin_lock);
     }
+    dw_pool_release_surplus(pool);
     pthread_mutex_unlock(&pool->lock);
     if (!err)
         *block = got;
     return err;
 }
 
-DW_INLINE bool alloc_stashed(struct dowel_pool *pool, size_t len, size_t alignment, void **block)
+DW_INLINE bool alloc_from_tcache(struct dowel_pool *pool, size_t len, size_t alignment,
+                                 void **block)
 {
-    if (dw_unlikely(!pool) || dw_unlikely(!block) || dw_unlikely(len - 1 >= DW_STASH_LONGEST) ||
+    if (dw_unlikely(!pool) || dw_unlikely(!block) || dw_unlikely(len - 1 >= DW_TCACHE_LONGEST) ||
         dw_unlikely(alignment & (alignment - 1)))
         return false;
 
     const uint32_t size_class = dw_class_of((uint32_t)((len - 1) / DW_LINE) + 1);
-    struct dw_stash *const stash = enter_stash(pool);
+    struct dw_tcache *const tcache = enter_tcache(pool);
 
-    if (dw_unlikely(!stash))
+    if (dw_unlikely(!tcache))
         return false;
 
     const bool aligned =
         dw_likely(alignment <= DW_LINE) ||
-        (alignment <= DW_ARENA_ALIGN && !((uintptr_t)stash->lists[size_class] & (alignment - 1)));
-    void *const got = aligned ? pop(stash, size_class) : NULL;
+        (alignment <= DW_ARENA_ALIGN && !((uintptr_t)tcache->lists[size_class] & (alignment - 1)));
+    void *const got = aligned ? pop(tcache, size_class) : NULL;
 
-    leave_stash(stash);
+    leave_tcache(tcache);
     if (dw_unlikely(!got))
         return false;
     *block = got;
@@ -211,8 +232,9 @@ DW_INLINE bool alloc_stashed(struct dowel_pool *pool, size_t len, size_t alignme
 
 int dw_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **block)
 {
-    return alloc_stashed(pool, len, alignment, block) ? 0
-                                                      : alloc_locked(pool, len, alignment, block);
+    return alloc_from_tcache(pool, len, alignment, block)
+               ? 0
+               : alloc_locked(pool, len, alignment, block);
 }
 
 DW_NOINLINE static int alloc_slowly(struct dowel_pool *pool, size_t len, size_t alignment,
@@ -223,9 +245,26 @@ DW_NOINLINE static int alloc_slowly(struct dowel_pool *pool, size_t len, size_t 
 
 int dowel_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **block)
 {
-    if (dw_likely(alloc_stashed(pool, len, alignment, block)))
+    if (dw_likely(alloc_from_tcache(pool, len, alignment, block)))
         return 0;
     return alloc_slowly(pool, len, alignment, block);
+}
+
+/* For a block that does not fit the caller's cache. */
+static void make_room(struct dowel_pool *pool, struct dw_tcache *tcache, uint32_t units)
+{
+    if (!tcache->limit || tcache->units + units > DW_TCACHE_BYTES / DW_LINE) {
+        const bool draining =
+            pool->stats.arena_bytes - pool->space.taken_bytes > dw_pool_retained_limit(pool) &&
+            pool->space.taken_bytes < pool->stats.arena_bytes / 2;
+
+        dw_tcache_empty(pool, tcache);
+        if (draining) {
+            tcache->limit = 0;
+            return;
+        }
+    }
+    dw_tcache_raise_limit(pool, tcache, units);
 }
 
 static int free_locked(struct dowel_pool *pool, void *block)
@@ -240,17 +279,18 @@ static int free_locked(struct dowel_pool *pool, void *block)
 
     if ((uintptr_t)block % DW_LINE || dw_tag_get(tag) % DW_KINDS != DW_IN_USE)
         return dw_fail(-EINVAL, "%p has been freed already, or is not the start of a block", block);
-    dw_per_thread_join(&pool->stashes, sizeof(struct dw_stash));
+    dw_per_thread_join(&pool->tcaches, sizeof(struct dw_tcache));
 
-    struct dw_stash *const stash = dw_per_thread_own(&pool->stashes);
+    struct dw_tcache *const tcache = dw_per_thread_own(&pool->tcaches);
 
-    if (!stash || units > DW_STASH_LONGEST / DW_LINE) {
+    dw_tcaches_review(pool);
+    if (tcache && units <= DW_TCACHE_LONGEST / DW_LINE && !fits(tcache, units))
+        make_room(pool, tcache, units);
+    if (tcache && fits(tcache, units))
+        push(tcache, block, tag, units);
+    else
         dw_space_give(&pool->space, arena, block);
-        return 0;
-    }
-    if (!has_room(stash, units))
-        dw_stash_empty(pool, stash);
-    push(stash, block, tag, units);
+    dw_pool_release_surplus(pool);
     return 0;
 }
 
@@ -259,7 +299,7 @@ DW_NOINLINE static int free_slowly(struct dowel_pool *pool, void *block)
     int err = dw_pool_check(pool);
 
     if (!err && block) {
-        dw_thread_index_claim();
+        dw_thread_register();
         pthread_mutex_lock(&pool->lock);
         err = free_locked(pool, block);
         pthread_mutex_unlock(&pool->lock);
@@ -271,22 +311,27 @@ int dowel_pool_free(struct dowel_pool *pool, void *block)
 {
     dw_tag *tag;
 
-    if (dw_unlikely(!pool) || dw_unlikely((uintptr_t)block % DW_LINE) ||
-        dw_unlikely(!dw_tag_at(&pool->map, block, &tag)))
+    if (dw_unlikely(!pool) || dw_unlikely((uintptr_t)block % DW_LINE))
         return free_slowly(pool, block);
 
-    struct dw_stash *const stash = enter_stash(pool);
+    struct dw_tcache *const tcache = enter_tcache(pool);
 
-    if (dw_unlikely(!stash))
+    if (dw_unlikely(!tcache))
         return free_slowly(pool, block);
+
+    /* Inside the cache, so that the arena stays mapped even if the block is not in use. */
+    if (dw_unlikely(!dw_tag_at(&pool->map, block, &tag))) {
+        leave_tcache(tcache);
+        return free_slowly(pool, block);
+    }
 
     const uint32_t value = dw_tag_get(tag);
 
-    if (dw_unlikely(value % DW_KINDS != DW_IN_USE) || !has_room(stash, value / DW_KINDS)) {
-        leave_stash(stash);
+    if (dw_unlikely(value % DW_KINDS != DW_IN_USE) || !fits(tcache, value / DW_KINDS)) {
+        leave_tcache(tcache);
         return free_slowly(pool, block);
     }
-    push(stash, block, tag, value / DW_KINDS);
-    leave_stash(stash);
+    push(tcache, block, tag, value / DW_KINDS);
+    leave_tcache(tcache);
     return 0;
 }

@@ -1,41 +1,46 @@
 #include "pool/pins.h"
 
+#include <search.h>
 #include <stdlib.h>
 
-#include "base/error.h"
+#include "os/cancel.h"
+#include "util/error.h"
 
-int dw_turn_take(struct dw_turn *turn, pthread_mutex_t *lock)
+int dw_pin_lock_take(struct dw_pin_lock *pin_lock, pthread_mutex_t *lock)
 {
-    while (turn->taken) {
+    while (pin_lock->taken) {
         if (dw_in_callback())
             return dw_fail(-EDEADLK,
                            "a domain's callback cannot pin or unpin more of the same memory");
-        pthread_cond_wait(&turn->over, lock);
+
+        DW_NO_CANCEL();
+
+        pthread_cond_wait(&pin_lock->released, lock);
     }
-    turn->taken = true;
+    pin_lock->taken = true;
     return 0;
 }
 
-void dw_turn_end(struct dw_turn *turn)
+void dw_pin_lock_release(struct dw_pin_lock *pin_lock)
 {
-    turn->taken = false;
-    pthread_cond_broadcast(&turn->over);
+    pin_lock->taken = false;
+    pthread_cond_broadcast(&pin_lock->released);
 }
 
-int dw_turn_take_alone(struct dw_turn *turn, pthread_mutex_t *lock)
+int dw_pin_lock_take_alone(struct dw_pin_lock *pin_lock, pthread_mutex_t *lock)
 {
     pthread_mutex_lock(lock);
 
-    const int err = dw_turn_take(turn, lock);
+    const int err = dw_pin_lock_take(pin_lock, lock);
 
     pthread_mutex_unlock(lock);
     return err;
 }
 
-void dw_turn_end_alone(struct dw_turn *turn, pthread_mutex_t *lock)
+void dw_pin_lock_release_alone(struct dw_pin_lock *pin_lock, pthread_mutex_t *lock)
 {
     pthread_mutex_lock(lock);
-    dw_turn_end(turn);
+    dw_pin_lock_release(pin_lock);
     pthread_mutex_unlock(lock);
 }
 
@@ -46,21 +51,46 @@ static const struct dw_pin *pin_in(const struct dw_pin *pin, const struct dowel_
     return pin;
 }
 
-static int check_domain(const struct dowel_domain *domain, const struct dw_pin *attached,
-                        const struct dw_pin *listed)
+static int compare_addresses(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+static void keep(void *domain)
+{
+    (void)domain;
+}
+
+/* Add a domain to the search tree of those that have been seen. */
+static int check_domain(const struct dowel_domain *domain, void **seen)
 {
     if (!domain)
         return dw_fail_null("a domain");
     if (domain->ops.flags & DOWEL_DOMAIN_DEVICE)
         return dw_fail(-EINVAL, "\"%s\" is a device domain, and this memory is the host's",
                        domain->name);
-    if (pin_in(attached, domain) || pin_in(listed, domain))
+    if (tfind(domain, seen, compare_addresses))
         return dw_fail(-EEXIST, "the domain \"%s\" is attached already", domain->name);
-    return 0;
+    return tsearch(domain, seen, compare_addresses) ? 0 : dw_fail_alloc("a list of domains");
 }
 
-int dw_pins_enlist(struct dowel_domain *const *domains, size_t count, unsigned access,
-                   const struct dw_pin *attached, struct dw_pin **wanted)
+static int check_domains(struct dowel_domain *const *domains, size_t count,
+                         const struct dw_pin *attached)
+{
+    void *seen = NULL;
+    int err = 0;
+
+    while (!err && count--)
+        err = check_domain(domains[count], &seen);
+    for (; !err && attached; attached = attached->next)
+        if (tfind(attached->region.domain, &seen, compare_addresses))
+            err = check_domain(attached->region.domain, &seen);
+    tdestroy(seen, keep);
+    return err;
+}
+
+int dw_pins_request(struct dowel_domain *const *domains, size_t count, unsigned access,
+                    const struct dw_pin *attached, struct dw_pin **wanted)
 {
     struct dw_pin *list = NULL;
 
@@ -68,13 +98,17 @@ int dw_pins_enlist(struct dowel_domain *const *domains, size_t count, unsigned a
         return dw_fail_null("domains");
     if (access & ~(unsigned)DW_RIGHTS)
         return dw_fail(-EINVAL, "the flags %#x are not all access rights", access);
+
+    const int err = check_domains(domains, count, attached);
+
+    if (err)
+        return err;
     while (count--) {
-        const int err = check_domain(domains[count], attached, list);
-        struct dw_pin *const pin = err ? NULL : malloc(sizeof(*pin));
+        struct dw_pin *const pin = malloc(sizeof(*pin));
 
         if (!pin) {
-            dw_pins_dismiss(list);
-            return err ? err : dw_fail_alloc("a list of domains");
+            dw_pins_drop_request(list);
+            return dw_fail_alloc("a list of domains");
         }
         *pin = (struct dw_pin){{.domain = domains[count], .access = access}, list};
         domains[count]->users++;
@@ -84,7 +118,7 @@ int dw_pins_enlist(struct dowel_domain *const *domains, size_t count, unsigned a
     return 0;
 }
 
-void dw_pins_dismiss(struct dw_pin *wanted)
+void dw_pins_drop_request(struct dw_pin *wanted)
 {
     for (struct dw_pin *next; wanted; wanted = next) {
         next = wanted->next;

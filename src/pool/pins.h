@@ -11,25 +11,26 @@ struct dw_pin {
     struct dw_pin *next;
 };
 
-/* Lets one thread at a time change an object's domains or ranges, with no lock held meanwhile. */
-struct dw_turn {
-    pthread_cond_t over;
+/* Lets one thread at a time change an object's domains or ranges. Unlike the object's mutex, it
+ * stays held during callbacks. */
+struct dw_pin_lock {
+    pthread_cond_t released;
     bool taken;
 };
 
-/* Both need the object's lock. -EDEADLK inside a callback, which may be part of that very turn. */
-int dw_turn_take(struct dw_turn *turn, pthread_mutex_t *lock);
-void dw_turn_end(struct dw_turn *turn);
+/* Both need the object's mutex. -EDEADLK inside a callback, which its holder may be running. */
+int dw_pin_lock_take(struct dw_pin_lock *pin_lock, pthread_mutex_t *lock);
+void dw_pin_lock_release(struct dw_pin_lock *pin_lock);
 
-/* The same, for a caller that does not have the lock. */
-int dw_turn_take_alone(struct dw_turn *turn, pthread_mutex_t *lock);
-void dw_turn_end_alone(struct dw_turn *turn, pthread_mutex_t *lock);
+/* The same, for a caller that does not have the mutex. */
+int dw_pin_lock_take_alone(struct dw_pin_lock *pin_lock, pthread_mutex_t *lock);
+void dw_pin_lock_release_alone(struct dw_pin_lock *pin_lock, pthread_mutex_t *lock);
 
 /* Turn a call's domains into pins of no range, for dw_pins_make(). They count as the domains' users
- * until dw_pins_dismiss(). */
-int dw_pins_enlist(struct dowel_domain *const *domains, size_t count, unsigned access,
-                   const struct dw_pin *attached, struct dw_pin **wanted);
-void dw_pins_dismiss(struct dw_pin *wanted);
+ * until dw_pins_drop_request(). */
+int dw_pins_request(struct dowel_domain *const *domains, size_t count, unsigned access,
+                    const struct dw_pin *attached, struct dw_pin **wanted);
+void dw_pins_drop_request(struct dw_pin *wanted);
 
 /* Pin a range as each of wanted says, in order; or undo them all. */
 int dw_pins_make(const struct dw_pin *wanted, char *addr, size_t len, struct dw_pin **made);

@@ -3,10 +3,10 @@
 
 #include <inttypes.h>
 
-#include "base/alloc.h"
-#include "base/error.h"
-#include "base/fork.h"
-#include "base/opts.h"
+#include "os/fork.h"
+#include "util/alloc.h"
+#include "util/error.h"
+#include "util/opts.h"
 
 #define DEFAULT_ARENA (4 * DW_MIB)
 
@@ -30,7 +30,7 @@ static int read_opts(struct dowel_pool_opts *opts, const struct dowel_pool_opts 
 
     if (err)
         return err;
-    if (opts->flags & ~(uint64_t)DOWEL_POOL_HUGE_PAGES)
+    if (opts->flags & ~(uint64_t)(DOWEL_POOL_HUGE_PAGES | DOWEL_POOL_PRIVATE))
         return dw_fail(-EINVAL, "the flags %#" PRIx64 " are not all DOWEL_POOL_*", opts->flags);
     if (opts->arena_size > DW_ARENA_MOST)
         return dw_fail(-EINVAL, "arenas of %zu bytes exceed the largest, of 32 GiB",
@@ -58,9 +58,10 @@ int dw_pool_create(const struct dowel_pool_opts *given, struct dowel_pool **crea
     pool->opts = opts;
     pool->fork_depth = dw_fork_depth;
     pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->turn.over, NULL);
+    pthread_cond_init(&pool->pin_lock.released, NULL);
     dw_list_init(&pool->arenas);
-    err = dw_per_thread_init(&pool->stashes);
+    dw_list_init(&pool->space.empty);
+    err = dw_per_thread_init(&pool->tcaches);
     if (err)
         dw_pool_destroy(pool);
     else
@@ -85,14 +86,14 @@ void dw_pool_destroy(struct dowel_pool *pool)
 {
     /* If another thread was changing it at a fork, its pointers may be wrong: leave the memory. */
     if (pthread_mutex_trylock(&pool->lock)) {
-        dw_pins_dismiss(pool->domains);
+        dw_pins_drop_request(pool->domains);
         return;
     }
     pthread_mutex_unlock(&pool->lock);
     destroy_arenas(&pool->arenas, pool->fork_depth != dw_fork_depth);
-    dw_pins_dismiss(pool->domains);
+    dw_pins_drop_request(pool->domains);
     dw_arena_map_destroy(&pool->map);
-    dw_per_thread_destroy(&pool->stashes);
+    dw_per_thread_destroy(&pool->tcaches);
     free(pool);
 }
 
@@ -103,9 +104,9 @@ static struct dowel_pool_stats read_stats(struct dowel_pool *pool)
     struct dowel_pool_stats stats = pool->stats;
 
     stats.used_bytes = pool->space.taken_bytes;
-    for (const struct dw_thread_state *state = pool->stashes.all; state; state = state->next)
+    for (const struct dw_thread_state *state = pool->tcaches.all; state; state = state->next)
         stats.used_bytes -=
-            dw_min(stats.used_bytes, ((const struct dw_stash *)state)->units * DW_LINE);
+            dw_min(stats.used_bytes, ((const struct dw_tcache *)state)->units * DW_LINE);
     pthread_mutex_unlock(&pool->lock);
     return stats;
 }
@@ -175,12 +176,15 @@ int dw_pool_grow(struct dowel_pool *pool, size_t len)
                        "some blocks, or raise max_bytes",
                        len, pool->stats.arena_bytes, pool->opts.max_bytes);
 
+    const bool huge = pool->opts.flags & DOWEL_POOL_HUGE_PAGES;
+    /* Most systems give a memfd no transparent huge pages. */
+    struct dw_shareable_file *const file =
+        huge || pool->opts.flags & DOWEL_POOL_PRIVATE ? NULL : &pool->file;
     size_t size = next_arena_size(pool, least);
 
     pthread_mutex_unlock(&pool->lock);
     /* A small memlock limit may still allow a smaller arena. */
-    while ((err = dw_arena_create(size, pool->opts.flags & DOWEL_POOL_HUGE_PAGES, pool->domains,
-                                  &arena)) == -ENOMEM &&
+    while ((err = dw_arena_create(size, huge, file, pool->domains, &arena)) == -ENOMEM &&
            pool->domains && size > least)
         size = dw_max(least, dw_round_down(size / 2, DW_ARENA_GRAIN));
     if (!err && (err = dw_arena_map_add(&pool->map, arena)))
@@ -191,23 +195,27 @@ int dw_pool_grow(struct dowel_pool *pool, size_t len)
     dw_list_append(&pool->arenas, &arena->link);
     dw_space_add(&pool->space, arena);
     count_arena(pool, arena, 1);
+    dw_pool_note_growth(pool, len, size);
     return 0;
 }
 
-size_t dw_pool_shrink(struct dowel_pool *pool)
+size_t dw_pool_shrink(struct dowel_pool *pool, uint64_t kept)
 {
     const uint64_t before = pool->stats.arena_bytes;
     struct dw_link empty;
 
     dw_list_init(&empty);
-    for (struct dw_link *link = pool->arenas.next, *next; link != &pool->arenas; link = next) {
-        next = link->next;
-        if (dw_space_remove(&pool->space, arena_in(link))) {
-            dw_arena_map_remove(&pool->map, arena_in(link));
-            count_arena(pool, arena_in(link), -1);
-            dw_list_move(&empty, link);
-        }
+    while (pool->space.empty_bytes > kept) {
+        struct dw_pool_arena *const arena = dw_space_remove_empty(&pool->space);
+
+        dw_arena_map_remove(&pool->map, arena);
+        count_arena(pool, arena, -1);
+        dw_list_move(&empty, &arena->link);
+        pool->retention.largest_given = dw_max(pool->retention.largest_given, arena->len);
     }
+    /* A mistaken second free may be reading their tags. */
+    if (!dw_list_empty(&empty))
+        dw_tcaches_visit(pool, NULL);
     pthread_mutex_unlock(&pool->lock);
     destroy_arenas(&empty, false);
     pthread_mutex_lock(&pool->lock);
@@ -221,11 +229,12 @@ size_t dowel_pool_trim(struct dowel_pool *pool)
 
     if (!err) {
         pthread_mutex_lock(&pool->lock);
-        err = dw_turn_take(&pool->turn, &pool->lock);
+        err = dw_pin_lock_take(&pool->pin_lock, &pool->lock);
         if (!err) {
-            dw_stashes_empty(pool);
-            freed = dw_pool_shrink(pool);
-            dw_turn_end(&pool->turn);
+            dw_tcaches_empty(pool);
+            freed = dw_pool_shrink(pool, 0);
+            pool->retention = (struct dw_retention){0};
+            dw_pin_lock_release(&pool->pin_lock);
         }
         pthread_mutex_unlock(&pool->lock);
     }
@@ -233,16 +242,15 @@ size_t dowel_pool_trim(struct dowel_pool *pool)
     return freed;
 }
 
-/* With the turn. */
+/* With the pin lock. */
 static int attach(struct dowel_pool *pool, struct dowel_domain *const *domains, size_t count,
                   unsigned access)
 {
     struct dw_pin *wanted = NULL;
-    int err = dw_pins_enlist(domains, count, access, pool->domains, &wanted);
+    int err = dw_pins_request(domains, count, access, pool->domains, &wanted);
 
     for (struct dw_link *link = pool->arenas.next; !err && link != &pool->arenas; link = link->next)
-        err = dw_pins_make(wanted, arena_in(link)->base, arena_in(link)->len,
-                           &arena_in(link)->staged);
+        err = dw_arena_pin(arena_in(link), wanted, &arena_in(link)->staged);
     for (struct dw_link *link = pool->arenas.next; link != &pool->arenas; link = link->next) {
         struct dw_pool_arena *const arena = arena_in(link);
 
@@ -253,7 +261,7 @@ static int attach(struct dowel_pool *pool, struct dowel_domain *const *domains, 
         arena->staged = NULL;
     }
     if (err)
-        dw_pins_dismiss(wanted);
+        dw_pins_drop_request(wanted);
     else
         dw_pins_publish(&pool->domains, wanted);
     return err;
@@ -265,10 +273,10 @@ int dowel_pool_attach(struct dowel_pool *pool, struct dowel_domain *const *domai
     int err = dw_pool_check(pool);
 
     if (!err)
-        err = dw_turn_take_alone(&pool->turn, &pool->lock);
+        err = dw_pin_lock_take_alone(&pool->pin_lock, &pool->lock);
     if (!err) {
         err = attach(pool, domains, count, access);
-        dw_turn_end_alone(&pool->turn, &pool->lock);
+        dw_pin_lock_release_alone(&pool->pin_lock, &pool->lock);
     }
     return dw_report(__func__, err);
 }

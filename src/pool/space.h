@@ -27,26 +27,32 @@ DW_INLINE uint32_t dw_class_units(uint32_t size_class)
 }
 
 /* Lies at the start of each free block. */
-struct dw_vacancy {
-    struct dw_vacancy *next;
-    struct dw_vacancy **link;
+struct dw_free_block {
+    struct dw_free_block *next;
+    struct dw_free_block **link;
     struct dw_pool_arena *arena;
 };
 
 struct dw_space {
-    uint64_t stocked[DW_CLASSES / 64]; /* A bit for each list that is not empty. */
-    struct dw_vacancy
-        *lists[DW_CLASSES]; /* Of the blocks that are at least as long as the class. */
+    uint64_t nonempty[DW_CLASSES / 64]; /* A bit for each list that is not empty. */
+    /* Of the blocks that are at least as long as the class. */
+    struct dw_free_block *lists[DW_CLASSES];
     uint64_t taken_bytes;
+    uint64_t most_taken_bytes; /* Since its user last set it. */
+
+    struct dw_link empty; /* The arenas that hold no block, longest empty first. */
+    uint64_t empty_bytes;
 };
 
 void dw_space_add(struct dw_space *space, struct dw_pool_arena *arena);
 
-/* Take an arena out if it holds no block. */
-bool dw_space_remove(struct dw_space *space, struct dw_pool_arena *arena);
+/* Take out the arena that has been empty for longest. There is one. */
+struct dw_pool_arena *dw_space_remove_empty(struct dw_space *space);
 
-/* A block in use, and its first tag; or NULL. alignment is in bytes. */
-char *dw_space_take(struct dw_space *space, uint32_t units, size_t alignment, dw_tag **tag);
+/* A block in use, and its first tag; or NULL. alignment is in bytes. In each class whose blocks may
+ * or may not do, it looks at no more than `tries`. */
+char *dw_space_take(struct dw_space *space, uint32_t units, size_t alignment, size_t tries,
+                    dw_tag **tag);
 
 void dw_space_give(struct dw_space *space, struct dw_pool_arena *arena, char *block);
 

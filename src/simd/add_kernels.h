@@ -21,6 +21,8 @@ DW_INLINE void add_in_steps(char *dst, const char *src, size_t len, const void *
                 one(dst + at, src + at, scale);
         for (; at + 4 * WIDTH <= len; at += 4 * WIDTH)
             block(dst + at, src + at, scale);
+        if (at == len)
+            return;
         for (; at + WIDTH <= len; at += WIDTH)
             wide(dst + at, src + at, scale);
     }
@@ -34,8 +36,8 @@ DW_INLINE void add_in_steps(char *dst, const char *src, size_t len, const void *
 #define PLAIN(lanes, bytes) term = x
 #define SCALED(lanes, bytes) term = x * k[0]
 #define COMPLEX_SCALED(lanes, bytes)                                             \
-    lanes swapped;                                                               \
-    lanes imaginary;                                                             \
+    lanes swapped = x;                                                           \
+    lanes imaginary = x;                                                         \
     _Pragma("GCC unroll 16") for (size_t i = 0; i < (bytes) / sizeof(k[0]); i++) \
     {                                                                            \
         swapped[i] = x[i ^ 1];                                                   \
@@ -80,6 +82,22 @@ DW_INLINE void add_in_steps(char *dst, const char *src, size_t len, const void *
             memcpy(k, scale, scale_bytes);                                                     \
         add_in_steps(dst, src, len, k, (components) * sizeof(type), name##_block, name##_wide, \
                      name##_narrow, name##_one);                                               \
+    }                                                                                          \
+    static void name##_strided(char *dst, const char *src, size_t len, const void *scale,      \
+                               const struct dw_strides *given)                                 \
+    {                                                                                          \
+        const struct dw_strides runs = *given;                                                 \
+        type k[2] = {0, 0};                                                                    \
+        if (scale_bytes)                                                                       \
+            memcpy(k, scale, scale_bytes);                                                     \
+        if (len == (components) * sizeof(type))                                                \
+            for (size_t i = 0; i < runs.count; i++)                                            \
+                name##_one(dst + i * runs.dst_stride, src + i * runs.src_stride, k);           \
+        else                                                                                   \
+            for (size_t i = 0; i < runs.count; i++)                                            \
+                add_in_steps(dst + i * runs.dst_stride, src + i * runs.src_stride, len, k,     \
+                             (components) * sizeof(type), name##_block, name##_wide,           \
+                             name##_narrow, name##_one);                                       \
     }
 
 DEFINE_ADD(add_int32, uint32_t, 1, 0, PLAIN)
@@ -93,9 +111,19 @@ DEFINE_ADD(scaled_double, double, 1, 8, SCALED)
 DEFINE_ADD(scaled_complex_float, float, 2, 8, COMPLEX_SCALED)
 DEFINE_ADD(scaled_complex_double, double, 2, 16, COMPLEX_SCALED)
 
-#define ADD_KERNELS                                                                         \
-    .add = {NULL, add_int32, add_int64, add_float, add_double, add_float, add_double},      \
-    .add_scaled = {NULL,          scaled_int32,         scaled_int64,         scaled_float, \
-                   scaled_double, scaled_complex_float, scaled_complex_double}
+#define PLAIN_ADDS(form)                                                           \
+    {                                                                              \
+        NULL, add_int32##form, add_int64##form, add_float##form, add_double##form, \
+            add_float##form, add_double##form, add_int32##form, add_int64##form    \
+    }
+#define SCALED_ADDS(form)                                                                      \
+    {                                                                                          \
+        NULL, scaled_int32##form, scaled_int64##form, scaled_float##form, scaled_double##form, \
+            scaled_complex_float##form, scaled_complex_double##form, scaled_int32##form,       \
+            scaled_int64##form                                                                 \
+    }
+#define ADD_KERNELS                                                                        \
+    .add = PLAIN_ADDS(), .add_scaled = SCALED_ADDS(), .add_strided = PLAIN_ADDS(_strided), \
+    .add_scaled_strided = SCALED_ADDS(_strided)
 
 #endif

@@ -8,4 +8,4 @@
 #include "simd/copy_kernel.h"
 
 const struct dw_kernels dw_kernels_avx2 = {
-    .name = "avx2", .copy = copy, ADD_KERNELS, COMBINE_KERNELS};
+    .name = "avx2", COPY_KERNELS, ADD_KERNELS, COMBINE_KERNELS};

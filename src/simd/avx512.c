@@ -8,4 +8,4 @@
 #include "simd/copy_kernel.h"
 
 const struct dw_kernels dw_kernels_avx512 = {
-    .name = "avx512", .copy = copy, ADD_KERNELS, COMBINE_KERNELS};
+    .name = "avx512", COPY_KERNELS, ADD_KERNELS, COMBINE_KERNELS};

@@ -40,38 +40,62 @@
         memcpy(dst + at, &x, bytes);                            \
     }
 
+/* AVX-512F has no instructions for lanes of 8 or 16 bits. */
+#define VECTOR_OF(type) (sizeof(type) < 4 && WIDTH > 32 ? 32 : WIDTH)
+
 #define DEFINE_COMBINE(name, type, components, HOW)                                \
     static void name(char *dst, const char *first, const char *second, size_t len) \
     {                                                                              \
         size_t at = 0;                                                             \
-        COMBINE_WHILE_ROOM(type, WIDTH, COMBINE_##HOW)                             \
+        COMBINE_WHILE_ROOM(type, VECTOR_OF(type), COMBINE_##HOW)                   \
         COMBINE_WHILE_ROOM(type, (components) * sizeof(type), COMBINE_##HOW)       \
     }
 
-#define DEFINE_ARITHMETIC(name, wrapping, ordered)       \
-    DEFINE_COMBINE(sum_##name, wrapping, 1, SUM)         \
-    DEFINE_COMBINE(product_##name, wrapping, 1, PRODUCT) \
-    DEFINE_COMBINE(min_##name, ordered, 1, MIN)          \
-    DEFINE_COMBINE(max_##name, ordered, 1, MAX)
+#define DEFINE_ORDER(name, type)             \
+    DEFINE_COMBINE(min_##name, type, 1, MIN) \
+    DEFINE_COMBINE(max_##name, type, 1, MAX)
 
-DEFINE_ARITHMETIC(int32, uint32_t, int32_t)
-DEFINE_ARITHMETIC(int64, uint64_t, int64_t)
-DEFINE_ARITHMETIC(float, float, float)
-DEFINE_ARITHMETIC(double, double, double)
+#define DEFINE_ARITHMETIC(name, type)                \
+    DEFINE_COMBINE(sum_##name, type, 1, SUM)         \
+    DEFINE_COMBINE(product_##name, type, 1, PRODUCT) \
+    DEFINE_ORDER(name, type)
+
+/* Signed integers differ from unsigned ones only in their order. */
+#define DEFINE_INTEGERS(bits)                     \
+    DEFINE_ARITHMETIC(uint##bits, uint##bits##_t) \
+    DEFINE_ORDER(int##bits, int##bits##_t)
+
+#define DEFINE_LOGIC(name, type)             \
+    DEFINE_COMBINE(and_##name, type, 1, AND) \
+    DEFINE_COMBINE(or_##name, type, 1, OR)   \
+    DEFINE_COMBINE(xor_##name, type, 1, XOR)
+
+DEFINE_INTEGERS(8)
+DEFINE_INTEGERS(16)
+DEFINE_INTEGERS(32)
+DEFINE_INTEGERS(64)
+DEFINE_ARITHMETIC(float, float)
+DEFINE_ARITHMETIC(double, double)
 DEFINE_COMBINE(product_complex_float, float, 2, COMPLEX_PRODUCT)
 DEFINE_COMBINE(product_complex_double, double, 2, COMPLEX_PRODUCT)
-DEFINE_COMBINE(and_bits, uint32_t, 1, AND)
-DEFINE_COMBINE(or_bits, uint32_t, 1, OR)
-DEFINE_COMBINE(xor_bits, uint32_t, 1, XOR)
+DEFINE_LOGIC(bytes, uint8_t)
+DEFINE_LOGIC(words, uint32_t)
 
-#define ARITHMETIC(name) NULL, sum_##name, product_##name, min_##name, max_##name
+#define ARITHMETIC(name, order) NULL, sum_##name, product_##name, min_##order, max_##order
+#define LOGIC(name) and_##name, or_##name, xor_##name
 
 #define COMBINE_KERNELS                                                      \
     .combine = {                                                             \
-        [DOWEL_INT32] = {ARITHMETIC(int32), and_bits, or_bits, xor_bits},    \
-        [DOWEL_INT64] = {ARITHMETIC(int64), and_bits, or_bits, xor_bits},    \
-        [DOWEL_FLOAT] = {ARITHMETIC(float)},                                 \
-        [DOWEL_DOUBLE] = {ARITHMETIC(double)},                               \
+        [DOWEL_INT8] = {ARITHMETIC(uint8, int8), LOGIC(bytes)},              \
+        [DOWEL_UINT8] = {ARITHMETIC(uint8, uint8), LOGIC(bytes)},            \
+        [DOWEL_INT16] = {ARITHMETIC(uint16, int16), LOGIC(bytes)},           \
+        [DOWEL_UINT16] = {ARITHMETIC(uint16, uint16), LOGIC(bytes)},         \
+        [DOWEL_INT32] = {ARITHMETIC(uint32, int32), LOGIC(words)},           \
+        [DOWEL_UINT32] = {ARITHMETIC(uint32, uint32), LOGIC(words)},         \
+        [DOWEL_INT64] = {ARITHMETIC(uint64, int64), LOGIC(words)},           \
+        [DOWEL_UINT64] = {ARITHMETIC(uint64, uint64), LOGIC(words)},         \
+        [DOWEL_FLOAT] = {ARITHMETIC(float, float)},                          \
+        [DOWEL_DOUBLE] = {ARITHMETIC(double, double)},                       \
         [DOWEL_COMPLEX_FLOAT] = {NULL, sum_float, product_complex_float},    \
         [DOWEL_COMPLEX_DOUBLE] = {NULL, sum_double, product_complex_double}, \
     }

@@ -2,7 +2,7 @@
 #ifndef DW_SIMD_COPY_KERNEL_H
 #define DW_SIMD_COPY_KERNEL_H
 
-#include "simd/simd.h"
+#include "simd/tuning.h"
 
 typedef uint64_t bytes16 __attribute__((vector_size(16), aligned(1), may_alias));
 typedef uint64_t bytes32 __attribute__((vector_size(32), aligned(1), may_alias));
@@ -33,7 +33,7 @@ DW_INLINE void store_block(char *dst, struct block block)
 
 /* Both loops store to aligned addresses. They load the ragged ends first and store them last,
  * which keeps them right for overlapping buffers. */
-static void copy_up(char *dst, const char *src, size_t len)
+DW_INLINE void copy_up(char *dst, const char *src, size_t len)
 {
     const vector head = LOAD(vector, src);
     const struct block tail = load_block(src + len - BLOCK);
@@ -44,7 +44,7 @@ static void copy_up(char *dst, const char *src, size_t len)
     AT(vector, dst) = head;
 }
 
-static void copy_down(char *dst, const char *src, size_t len)
+DW_INLINE void copy_down(char *dst, const char *src, size_t len)
 {
     const struct block head = load_block(src);
     const vector tail = LOAD(vector, src + len - WIDTH);
@@ -55,7 +55,7 @@ static void copy_down(char *dst, const char *src, size_t len)
     AT(vector, dst + len - WIDTH) = tail;
 }
 
-static void copy_long(char *dst, const char *src, size_t len)
+DW_INLINE void copy_long(char *dst, const char *src, size_t len)
 {
     /* CPUs match a load against earlier stores by the low 12 bits alone. Going up, with dst just
      * ahead of src in those bits, each load would wait for a store that it does not depend on. */
@@ -64,8 +64,11 @@ static void copy_long(char *dst, const char *src, size_t len)
 
     if (dw_unlikely(dw_overlap(dst, src, len))) {
         down = (uintptr_t)dst > (uintptr_t)src;
-    } else if (len >= 32 * DW_KIB && (ahead == 0 || ahead >= 64 || len >= 512 * DW_KIB)) {
+    } else if (len >= DW_BULK_LEAST && (!dw_strings_stall(dst, src) || len >= 512 * DW_KIB)) {
         dw_copy_bulk(dst, src, len);
+        return;
+    } else if (len >= dw_strings_from() && !dw_strings_stall(dst, src)) {
+        dw_copy_string(dst, src, len);
         return;
     }
     if (down)
@@ -82,7 +85,7 @@ static void copy_long(char *dst, const char *src, size_t len)
         AT(type, dst + len - sizeof(type)) = tail;              \
     } while (0)
 
-static void copy(char *dst, const char *src, size_t len)
+DW_INLINE void copy_any(char *dst, const char *src, size_t len)
 {
     if (len <= 32) {
         COPY_ENDS(bytes16);
@@ -101,5 +104,27 @@ static void copy(char *dst, const char *src, size_t len)
         copy_long(dst, src, len);
     }
 }
+
+static void copy(char *dst, const char *src, size_t len)
+{
+    copy_any(dst, src, len);
+}
+
+static void copy_strided(char *dst, const char *src, size_t len, const struct dw_strides *given)
+{
+    const struct dw_strides runs = *given;
+
+    if (len > 16)
+        for (size_t i = 0; i < runs.count; i++)
+            copy_any(dst + i * runs.dst_stride, src + i * runs.src_stride, len);
+    else if (len == 8)
+        for (size_t i = 0; i < runs.count; i++)
+            dw_copy_ends(dst + i * runs.dst_stride, src + i * runs.src_stride, 8, 8);
+    else
+        for (size_t i = 0; i < runs.count; i++)
+            dw_copy_short(dst + i * runs.dst_stride, src + i * runs.src_stride, len);
+}
+
+#define COPY_KERNELS .copy = copy, .copy_strided = copy_strided
 
 #endif

@@ -1,6 +1,6 @@
 #include "simd/handover.h"
 
-#include "base/wait.h"
+#include "os/wait.h"
 
 #if defined(__x86_64__)
 #include <emmintrin.h>

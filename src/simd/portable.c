@@ -8,4 +8,4 @@
 #include "simd/copy_kernel.h"
 
 const struct dw_kernels dw_kernels_portable = {
-    .name = "portable", .copy = copy, ADD_KERNELS, COMBINE_KERNELS};
+    .name = "portable", COPY_KERNELS, ADD_KERNELS, COMBINE_KERNELS};

@@ -7,13 +7,23 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "base/compiler.h"
+#include "util/compiler.h"
 
-enum { DW_TYPE_END = DOWEL_COMPLEX_DOUBLE + 1, DW_OP_END = DOWEL_XOR + 1, DW_ELEMENT_MAX = 16 };
+enum { DW_TYPE_END = DOWEL_UINT16 + 1, DW_OP_END = DOWEL_XOR + 1, DW_ELEMENT_MAX = 16 };
 
 /* dst += src, or dst += *scale * src, over len bytes of whole elements. Any alignment will do.
  * dst and src are equal or apart. */
 typedef void dw_add_fn(char *dst, const char *src, size_t len, const void *scale);
+
+/* Runs of one length, which are taken in turn. */
+struct dw_strides {
+    size_t count;
+    size_t dst_stride;
+    size_t src_stride;
+};
+
+typedef void dw_add_strided_fn(char *dst, const char *src, size_t len, const void *scale,
+                               const struct dw_strides *runs);
 
 /* dst = first op second, likewise. dst is equal to each of the two, or apart from it. */
 typedef void dw_combine_fn(char *dst, const char *first, const char *second, size_t len);
@@ -22,37 +32,52 @@ struct dw_kernels {
     const char *name;
     /* As memmove(), for more than 16 bytes. */
     void (*copy)(char *dst, const char *src, size_t len);
+    /* As memmove() of each run, of any length but 0. */
+    void (*copy_strided)(char *dst, const char *src, size_t len, const struct dw_strides *runs);
     dw_add_fn *add[DW_TYPE_END];
     dw_add_fn *add_scaled[DW_TYPE_END];
+    dw_add_strided_fn *add_strided[DW_TYPE_END];
+    dw_add_strided_fn *add_scaled_strided[DW_TYPE_END];
     dw_combine_fn *combine[DW_TYPE_END][DW_OP_END]; /* NULL where the type lacks the operation. */
 };
 
 extern const struct dw_kernels dw_kernels_portable, dw_kernels_avx2, dw_kernels_avx512;
 
-/* The index-th best kernels that this CPU can run; NULL past the last. */
+/* The index-th widest kernels that this CPU can run; NULL past the last. */
 const struct dw_kernels *dw_kernels_usable(size_t index);
 
-/* The best kernels, or those that DOWEL_SIMD names. */
+/* The kernels that have proved fastest here, or those that DOWEL_SIMD names. */
 int dw_kernels_choose(const struct dw_kernels **kernels);
 
 /* As memcpy(), by whichever means is fastest beyond the first-level cache. */
 void dw_copy_bulk(char *dst, const char *src, size_t len);
 
+/* Whether accumulates take it. Only these have add kernels. */
 static inline bool dw_type_known(enum dowel_type type)
 {
-    return type >= DOWEL_INT32 && type <= DOWEL_COMPLEX_DOUBLE;
+    return type >= DOWEL_INT32 && type <= DOWEL_UINT64;
+}
+
+static inline bool dw_type_reduces(enum dowel_type type)
+{
+    return type >= DOWEL_INT32 && type <= DOWEL_UINT16;
+}
+
+static inline bool dw_type_is_integer(enum dowel_type type)
+{
+    return type < DOWEL_FLOAT || type > DOWEL_COMPLEX_DOUBLE;
 }
 
 static inline size_t dw_type_size(enum dowel_type type)
 {
-    static const uint8_t sizes[DW_TYPE_END] = {0, 4, 8, 4, 8, 8, 16};
+    static const uint8_t sizes[DW_TYPE_END] = {0, 4, 8, 4, 8, 8, 16, 4, 8, 1, 1, 2, 2};
 
     return sizes[type];
 }
 
 static inline size_t dw_type_align(enum dowel_type type)
 {
-    static const uint8_t aligns[DW_TYPE_END] = {0, 4, 8, 4, 8, 4, 8};
+    static const uint8_t aligns[DW_TYPE_END] = {0, 4, 8, 4, 8, 4, 8, 4, 8, 1, 1, 2, 2};
 
     return aligns[type];
 }
@@ -77,12 +102,10 @@ DW_INLINE void dw_copy_ends(char *dst, const char *src, size_t len, size_t width
     memcpy(dst, &head, width);
 }
 
-/* As memmove(). */
-DW_INLINE void dw_copy(const struct dw_kernels *kernels, void *dst, const void *src, size_t len)
+/* As memmove(), for at most 16 bytes. */
+DW_INLINE void dw_copy_short(char *dst, const char *src, size_t len)
 {
-    if (len > 16)
-        kernels->copy(dst, src, len);
-    else if (dw_likely(len >= 8))
+    if (dw_likely(len >= 8))
         dw_copy_ends(dst, src, len, 8);
     else if (len >= 4)
         dw_copy_ends(dst, src, len, 4);
@@ -90,6 +113,15 @@ DW_INLINE void dw_copy(const struct dw_kernels *kernels, void *dst, const void *
         dw_copy_ends(dst, src, len, 2);
     else if (len)
         dw_copy_ends(dst, src, len, 1);
+}
+
+/* As memmove(). */
+DW_INLINE void dw_copy(const struct dw_kernels *kernels, void *dst, const void *src, size_t len)
+{
+    if (len > 16)
+        kernels->copy(dst, src, len);
+    else
+        dw_copy_short(dst, src, len);
 }
 
 #endif

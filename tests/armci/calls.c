@@ -229,6 +229,12 @@ static void make_mistake(const char *name)
         ARMCI_Put(words, bases[next], 24, next);
     if (me == 0 && strcmp(name, "rank") == 0)
         ARMCI_Put(words, bases[0], 8, nproc);
+    if (strcmp(name, "free") == 0) {
+        void *const earlier = bases[me];
+
+        CHECK(ARMCI_Malloc(bases, 16) == 0);
+        ARMCI_Free(me ? earlier : bases[me]);
+    }
     ARMCI_Barrier();
 }
 

@@ -79,22 +79,22 @@ static void algebra(int a)
 static void groups_and_locks(void)
 {
     const int half = GA_Pgroup_split(GA_Pgroup_get_world(), nproc > 1 ? 2 : 1);
-    const int tally = NGA_Create_config(C_INT, 1, (int[]){1}, "tally", NULL, half);
+    const int counter = NGA_Create_config(C_INT, 1, (int[]){1}, "counter", NULL, half);
     int value;
 
-    GA_Zero(tally);
+    GA_Zero(counter);
     CHECK(GA_Create_mutexes(1));
     for (int i = 0; i < 10; i++) {
         GA_Lock(0);
-        NGA_Get(tally, (int[]){0}, (int[]){0}, &value, NULL);
+        NGA_Get(counter, (int[]){0}, (int[]){0}, &value, NULL);
         value++;
-        NGA_Put(tally, (int[]){0}, (int[]){0}, &value, NULL);
+        NGA_Put(counter, (int[]){0}, (int[]){0}, &value, NULL);
         GA_Unlock(0);
     }
     GA_Sync();
-    NGA_Get(tally, (int[]){0}, (int[]){0}, &value, NULL);
+    NGA_Get(counter, (int[]){0}, (int[]){0}, &value, NULL);
     CHECK(value == 10 * GA_Pgroup_nnodes(half) && GA_Destroy_mutexes());
-    GA_Destroy(tally);
+    GA_Destroy(counter);
     CHECK(GA_Pgroup_destroy(half));
 }
 

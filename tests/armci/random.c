@@ -1,16 +1,16 @@
 /* A seeded sequence of calls, and a digest of all that each rank has read and ends up with. One
- * object is linked with each runtime. In each round a rank works in a lane of its own on every
+ * object is linked with each runtime. In each round a rank works in a slice of its own on every
  * owner, and all add whole numbers to a common one, so the result does not depend on timing. */
 #include <armci.h>
 
 #include "check.h"
 
-enum { ARRAYS = 3, LANE = 8192, ROUNDS = 24, STEPS = 40, UNIT = 16, MOST_PIECES = 6 };
+enum { ARRAYS = 3, SLICE = 8192, ROUNDS = 24, STEPS = 40, UNIT = 16, MOST_PIECES = 6 };
 
 static uint64_t state;
 static uint64_t digest;
 static char *bases[ARRAYS][MOST_RANKS];
-static _Alignas(UNIT) char buffer[LANE];
+static _Alignas(UNIT) char buffer[SLICE];
 static int type; /* Of this round's elements. */
 
 static int pick(int bound)
@@ -50,8 +50,8 @@ struct call {
 
 static void contiguous(const struct call *c)
 {
-    const int bytes = UNIT * (1 + pick(LANE / UNIT / 2));
-    char *const remote = c->remote + (size_t)UNIT * pick(LANE / UNIT / 2);
+    const int bytes = UNIT * (1 + pick(SLICE / UNIT / 2));
+    char *const remote = c->remote + (size_t)UNIT * pick(SLICE / UNIT / 2);
 
     if (c->action == GET)
         CHECK(!(c->handle ? ARMCI_NbGet(remote, buffer, bytes, c->proc, c->handle)
@@ -143,9 +143,9 @@ static void step(int round)
     c.proc = pick(nproc);
     c.handle = shape < 3 && pick(2) ? &handle : NULL;
 
-    const int lane = c.action == ADD && shape < 3 && pick(2) ? nproc : (me + round) % nproc;
+    const int slice = c.action == ADD && shape < 3 && pick(2) ? nproc : (me + round) % nproc;
 
-    c.remote = bases[pick(ARRAYS)][c.proc] + (size_t)lane * LANE;
+    c.remote = bases[pick(ARRAYS)][c.proc] + (size_t)slice * SLICE;
     fill(scale, sizeof(scale));
     fill(buffer, sizeof(buffer));
     ARMCI_INIT_HANDLE(&handle);
@@ -183,7 +183,7 @@ int main(int argc, char **argv)
     CHECK(argc == 2 && ARMCI_Init() == 0);
     state = strtoull(argv[1], NULL, 10) * MOST_RANKS + (uint64_t)me;
 
-    const int bytes = (nproc + 1) * LANE;
+    const int bytes = (nproc + 1) * SLICE;
 
     for (int round = 0; round < ROUNDS; round++) {
         type = round % 6;

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The ARMCI and GA programs under one MPI: on 1 to 4 ranks, or under hosts.sh across two hosts.
-# Usage: run.sh LAUNCHER PREFIX, where each program is PREFIX_name. Only the first must exist.
-# shellcheck source=tests/support/common.sh
-. "$(dirname "$0")/../support/common.sh"
+# Usage: run.sh LAUNCHER PREFIX, where each program is PREFIX_name. GA's may be missing.
+# shellcheck source=tests/armci/common.sh
+. "$(dirname "$0")/common.sh"
 command -v "$1" > /dev/null || skip "$1 is not installed"
 launch=("$1" -n) counts=(1 2 3 4) seed=${DOWEL_TEST_SEED:-20261225}
 [ -z "${HOSTS_DIR:-}" ] || launch=("$(dirname "$0")/../support/launch.sh" "$1") counts=(4)
@@ -20,6 +20,15 @@ for count in "${counts[@]}"; do
     done
 done
 
+for name in groups handles order threads unaligned; do
+    for count in "${counts[@]}"; do
+        TIME_LIMIT=120 expect_lines "^passed on $count ranks" 1 "${launch[@]}" "$count" "$2_$name"
+    done
+done
+
+# It makes thousands of collective calls, which crawl where ranks outnumber cores.
+[ -n "${HOSTS_DIR:-}" ] || TIME_LIMIT=120 expect_lines "^passed on 2 ranks" 1 "${launch[@]}" 2 "$2_many"
+
 if [ -x "$2_random_reference" ]; then
     # MPICH spins, so ARMCI-MPI crawls with more ranks than cores.
     for count in "${counts[@]}"; do
@@ -34,16 +43,11 @@ else
     echo "skipped: the random sequence needs libarmci-mpi-dev"
 fi
 
-# Output that comes just before an abort can be lost in the launcher, so the ranks keep it.
-mistake() {
-    : > "$scratch/said"
-    # shellcheck disable=SC2016
-    expect failure "${launch[@]}" 2 sh -c 'exec "$0" "$1" 2>> "$2"' "$2_calls" "$1" "$scratch/said"
-    cp "$scratch/said" "$out"
-}
-mistake address "$2"
+expect_abort "${launch[@]}" 2 -- "$2_calls" address
 shows "^\[0\] ARMCI Error: ARMCI_Get: the 8 bytes at 0x1000 are in no allocation of rank 1's"
-mistake length "$2"
+expect_abort "${launch[@]}" 2 -- "$2_calls" length
 shows "ARMCI_Put: the 24 bytes at 0x[0-9a-f]+ pass the end of rank 1's allocation of 16 bytes"
-mistake rank "$2"
+expect_abort "${launch[@]}" 2 -- "$2_calls" rank
 shows 'ARMCI_Put: rank 2 is not in the group'
+expect_abort "${launch[@]}" 2 -- "$2_calls" free
+shows 'ARMCI_Free: .*different'

@@ -281,17 +281,62 @@ CHANGE(shmdt_and_shmat, pinnable(attach(NULL, 0)), false)
 static char *private_pages_with_hooks(void)
 {
     needs(dowel_cache_get_mode(cache, NULL) != DOWEL_CACHE_PROBING,
-          "only the hooks see SHM_REMAP and guard regions");
+          "only the hooks see guard regions");
     return private_pages();
 }
 
-CHANGE(shm_remap, private_pages_with_hooks(), true)
+CHANGE(shm_remap, private_pages(), true)
 {
     EXPECT(attach(addr, SHM_REMAP) == addr);
     OK(shmdt(addr));
     EXPECT_EQ(syscall(SYS_mmap, addr, LEN, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
               addr);
+}
+
+static void replace_silently(char *addr)
+{
+    EXPECT(attach(addr, SHM_REMAP) == addr);
+    OK(shmdt(addr));
+}
+
+static void shm_remap_and_a_watch_for_another_cache(void)
+{
+    struct dowel_cache *const other = open_cache(domain, 0, 0);
+    char *const addr = private_pages();
+
+    EXPECT(is_fresh(addr, LEN, 0));
+    replace_silently(addr);
+    map_pages(addr, LEN);
+    touch(other, addr, PAGE, 0);
+    EXPECT(is_fresh(addr, LEN, 0));
+    OK(dowel_cache_destroy(other));
+}
+
+static void shm_remap_and_a_watch_that_moves_in(void)
+{
+    char *const addr = private_pages();
+    char *const watched = private_pages();
+
+    EXPECT(is_fresh(addr, LEN, 0) && is_fresh(watched, LEN, 0));
+    replace_silently(addr);
+    EXPECT(mremap(watched, LEN, LEN, MREMAP_MAYMOVE | MREMAP_FIXED, addr) == addr);
+    EXPECT(is_fresh(addr, LEN, 0));
+}
+
+static void shm_remap_in_a_region_of_several_mappings(void)
+{
+    for (size_t replaced = 0; replaced < 5; replaced++) {
+        char *const addr = map_pages(NULL, 5 * LEN);
+
+        OK(madvise(addr + LEN, LEN, MADV_DONTDUMP));
+        EXPECT(is_fresh(addr, 5 * LEN, 0));
+        OK(madvise(addr + 3 * LEN, LEN, MADV_DONTDUMP));
+        for (int hit = 0; hit < 2; hit++)
+            EXPECT_EQ(is_cached(cache, addr, 5 * LEN, 0), watches(cache));
+        EXPECT(attach(addr + replaced * LEN, SHM_REMAP) == addr + replaced * LEN);
+        EXPECT(!is_cached(cache, addr, 5 * LEN, 0));
+    }
 }
 
 CHANGE(guard_region, private_pages_with_hooks(), true)
@@ -325,6 +370,9 @@ const struct test_case change_cases[] = {
     CASE(remapping_file_pages),
     CASE(shmdt_and_shmat),
     CASE(shm_remap),
+    CASE(shm_remap_and_a_watch_for_another_cache),
+    CASE(shm_remap_and_a_watch_that_moves_in),
+    CASE(shm_remap_in_a_region_of_several_mappings),
     CASE(guard_region),
     {0},
 };

@@ -1,4 +1,4 @@
-/* Usage: oracle MODE [as-nobody | no-userfaultfd | no-membarrier] [CASE]
+/* Usage: oracle MODE [as-nobody | no-userfaultfd | no-membarrier] [CASE | traps]
  *
  * MODE is the one that the cache must report: hooked, probing or stable-only.
  */
@@ -6,6 +6,7 @@
 
 #include <grp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -23,6 +24,19 @@ void skip_case(const char *why)
     printf("skipped: %s\n", why);
     fflush(stdout);
     _exit(SKIPPED);
+}
+
+void only_if_watching(void)
+{
+    if (!watches(cache))
+        skip_case("this concerns watching, which is off");
+}
+
+long lookups_wanted(void)
+{
+    const char *const wanted = getenv("DOWEL_TEST_LOOKUPS");
+
+    return wanted ? strtol(wanted, NULL, 10) : 20000;
 }
 
 int ring_result(void)
@@ -72,8 +86,14 @@ bool is_fresh(char *addr, size_t len, unsigned flags)
 
 static void restrict_process(const char *how)
 {
-    if (strcmp(how, "no-userfaultfd") == 0)
+    if (strcmp(how, "no-userfaultfd") == 0) {
         deny_system_call(SYS_userfaultfd, EPERM);
+        /* Root can open the device in its place. */
+        if (geteuid() == 0)
+            OK(setgroups(0, NULL) || setgid(NOBODY) || setuid(NOBODY - 1));
+        if (access("/dev/userfaultfd", R_OK | W_OK) == 0)
+            skip_case("every user can open /dev/userfaultfd");
+    }
     if (strcmp(how, "no-membarrier") == 0)
         deny_system_call(SYS_membarrier, ENOSYS);
     if (strcmp(how, "as-nobody") != 0)
@@ -101,8 +121,13 @@ static void run_case(const struct test_case *test, const char *mode)
     const char *why;
 
     alarm(TIME_LIMIT_S);
-    if (io_uring_queue_init(8, &ring, 0) ||
-        dowel_domain_create_uring(ring.ring_fd, ring.flags, 0, &domain))
+
+    int err;
+
+    /* The kernel takes a while to refund what the case before has pinned. */
+    for (int tries = 0; (err = io_uring_queue_init(8, &ring, 0)) == -ENOMEM && tries < 500; tries++)
+        usleep(10000);
+    if (err || dowel_domain_create_uring(ring.ring_fd, ring.flags, 0, &domain))
         skip_case("this kernel has no io_uring with a sparse table of buffers");
     OK(pipe(pipe_ends));
     cache = open_cache(domain, 0, 0);
@@ -124,18 +149,23 @@ static void run_case(const struct test_case *test, const char *mode)
 
 int main(int argc, char **argv)
 {
-    static const struct test_case *const groups[] = {change_cases, trap_cases, race_cases};
+    static const struct test_case *const groups[] = {change_cases, trap_cases, race_cases,
+                                                     sharing_cases};
     int passed = 0;
     int failed = 0;
 
     if (argc < 2)
         return 2;
     restrict_process(argc > 2 ? argv[2] : "");
+    /* A change of user takes away the process's own folders in /proc. */
+    OK(prctl(PR_SET_DUMPABLE, 1));
     for (size_t i = 0; i < COUNT(groups); i++) {
         for (const struct test_case *test = groups[i]; test->name; test++) {
             int status = -1;
 
-            if (argc > 3 && strcmp(argv[3], test->name) != 0)
+            if (argc > 3 && strcmp(argv[3], test->name) != 0 &&
+                !(strcmp(argv[3], "traps") == 0 &&
+                  (groups[i] == trap_cases || groups[i] == sharing_cases)))
                 continue;
             printf("%s\n", test->name);
             fflush(stdout);

@@ -65,10 +65,9 @@ static void start_racing(pthread_t *threads, long lookups)
 
 static void threads_that_race_get_no_stale_hit(void)
 {
-    const char *const wanted = getenv("DOWEL_TEST_LOOKUPS");
     pthread_t threads[THREADS];
 
-    start_racing(threads, wanted ? strtol(wanted, NULL, 10) : 20000);
+    start_racing(threads, lookups_wanted());
     for (int i = 0; i < THREADS; i++)
         join_thread(threads[i]);
 
@@ -117,8 +116,42 @@ static void a_fork_may_come_at_any_moment(void)
         join_thread(threads[i]);
 }
 
+static void *create_use_and_destroy(void *pages)
+{
+    for (long life = lookups_wanted() / 100; life > 0; life--) {
+        struct dowel_cache *const own = open_cache(domain, 0, 0);
+
+        EXPECT(watches(own));
+        for (int round = 0; round < 3; round++) {
+            struct dowel_region *const region = acquire(own, pages, LEN, DOWEL_LOCAL_WRITE);
+
+            EXPECT(reads_current_page(region, pages));
+            dowel_cache_release(own, region);
+            OK(madvise(pages, LEN, MADV_DONTNEED));
+        }
+        OK(dowel_cache_destroy(own));
+    }
+    return NULL;
+}
+
+/* Each thread's last cache removes the watch, or stops the watcher, that the other's needs. */
+static void caches_that_come_and_go_in_one_mapping_get_no_stale_hit(void)
+{
+    char *const pages = map_pages(NULL, 2 * LEN);
+
+    only_if_watching();
+    OK(dowel_cache_destroy(cache));
+
+    const pthread_t thread = start_thread(create_use_and_destroy, pages + LEN);
+
+    create_use_and_destroy(pages);
+    join_thread(thread);
+    cache = open_cache(domain, 0, 0);
+}
+
 const struct test_case race_cases[] = {
     CASE(threads_that_race_get_no_stale_hit),
+    CASE(caches_that_come_and_go_in_one_mapping_get_no_stale_hit),
     CASE(a_fork_may_come_at_any_moment),
     {0},
 };

@@ -140,11 +140,11 @@ PROCESS_TEST(evict_returns_the_bytes_it_unpinned, 1)
     tear_down();
 }
 
-PROCESS_TEST(a_pin_that_lacks_room_evicts_and_other_failures_do_not, 1)
+PROCESS_TEST(a_pin_that_lacks_memory_evicts_and_other_failures_do_not, 1)
 {
     struct dowel_region *region = NULL;
 
-    fake.room = 10 * PAGE;
+    fake.max_bytes = 10 * PAGE;
     set_up_plain();
     for (size_t i = 0; i < 50; i++)
         touch(cache, page(i), PAGE, DOWEL_STABLE);
@@ -412,7 +412,7 @@ PROCESS_TEST(a_callback_that_calls_the_cache_does_not_nest_unpins, 1)
 
 PROCESS_TEST(another_caches_idle_regions_give_way_in_a_full_domain, 1)
 {
-    fake.room = 4 * PAGE;
+    fake.max_bytes = 4 * PAGE;
     set_up_plain();
 
     struct dowel_cache *const other = open_cache(fake.domain, 0, 0);
@@ -433,7 +433,7 @@ int main(void)
         cmocka_unit_test(invalidate_unpins_the_idle_now_and_the_busy_at_their_last_release),
         cmocka_unit_test(limits_evict_the_cold_and_never_the_busy),
         cmocka_unit_test(evict_returns_the_bytes_it_unpinned),
-        cmocka_unit_test(a_pin_that_lacks_room_evicts_and_other_failures_do_not),
+        cmocka_unit_test(a_pin_that_lacks_memory_evicts_and_other_failures_do_not),
         cmocka_unit_test(bad_input_leaves_the_cache_whole),
         cmocka_unit_test(a_batch_is_all_or_nothing),
         cmocka_unit_test(lower_modes_keep_less_and_say_why),

@@ -4,7 +4,7 @@ foreach(path cache/semantics cache/watching domain/domain)
     dowel_cmocka_test(${path})
 endforeach()
 target_link_options(test_cache_watching PRIVATE
-    LINKER:--wrap=ioctl,--wrap=read,--wrap=malloc,--wrap=calloc)
+    LINKER:--wrap=ioctl,--wrap=read,--wrap=malloc,--wrap=calloc,--wrap=mremap)
 
 find_module(uring liburing)
 if(NOT uring_FOUND)
@@ -16,7 +16,7 @@ if(TARGET uring_copy)
     dowel_test(example.uring_copy ${here}/cache/example.sh $<TARGET_FILE:uring_copy>)
 endif()
 
-set(oracle_sources cache/changes.c cache/oracle.c cache/races.c cache/traps.c)
+set(oracle_sources cache/changes.c cache/oracle.c cache/races.c cache/sharing.c cache/traps.c)
 set(oracle $<TARGET_FILE:test_oracle>)
 add_library(test_plugin MODULE cache/plugin.c)
 add_executable(test_oracle ${oracle_sources})
@@ -75,7 +75,8 @@ if(verbs_FOUND AND fabric_FOUND)
     # The guest has huge pages and an older kernel, so the pool and the oracle run there too.
     dowel_test(guest ${here}/support/soft_roce.sh ${PROJECT_BINARY_DIR}/guest-kernel sh -e -c
         "$<TARGET_FILE:test_domain_verbs> && $<TARGET_FILE:test_domain_fabric> &&
-         $<TARGET_FILE:test_pool_pool> && DOWEL_TEST_LOOKUPS=2000 ${oracle} probing")
+         $<TARGET_FILE:test_pool_pool> && DOWEL_TEST_LOOKUPS=2000 ${oracle} probing &&
+         DOWEL_TEST_LOOKUPS=200 ${oracle} probing as-nobody traps")
     set_tests_properties(guest PROPERTIES PROCESSORS 2)
 else()
     dowel_skipped_test(guest "libibverbs-dev or libfabric-dev is not installed")

@@ -12,12 +12,6 @@
 
 static struct fake fake;
 
-static void only_if_watching(void)
-{
-    if (!watches(cache))
-        skip_case("this concerns watching, which is off");
-}
-
 /* Watching part of the mapping would have split it. */
 static void the_program_can_still_grow_its_mapping(void)
 {
@@ -98,6 +92,13 @@ static void memory_with_another_userfaultfd_is_pinned_and_not_kept(void)
     OK(madvise(pages, LEN, MADV_DONTNEED));
     EXPECT(is_fresh(pages, LEN, 0));
     EXPECT_EQ(stats_of(cache).uncached_unwatchable, 2);
+
+    /* Removing the cache's own watches leaves that one, which it therefore still cannot have. */
+    EXPECT(is_fresh((char *)&range, sizeof(range), 0));
+    OK(dowel_cache_destroy(cache));
+    cache = open_cache(domain, 0, 0);
+    EXPECT(is_fresh(pages, LEN, 0));
+    EXPECT_EQ(stats_of(cache).uncached_unwatchable, 1);
 }
 
 static void the_kernel_can_still_fill_fresh_pages(void)
@@ -213,6 +214,8 @@ static void a_small_range_inside_a_reserved_huge_page(void)
     for (int round = 0; round < 2; round++) {
         EXPECT(is_fresh(huge + 5 * PAGE, PAGE, 0));
         EXPECT_EQ(is_cached(cache, huge + 5 * PAGE, PAGE, 0), watches(cache));
+        EXPECT(is_fresh(huge, 2 * MIB, 0));
+        EXPECT_EQ(is_cached(cache, huge, 2 * MIB, 0), watches(cache));
         EXPECT(mmap(huge, 2 * MIB, PROT_READ | PROT_WRITE, flags | MAP_FIXED, -1, 0) == huge);
     }
 }

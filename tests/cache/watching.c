@@ -7,11 +7,12 @@
 #include <sys/utsname.h>
 #include <sys/wait.h>
 
-#include "base/per_thread.h"
 #include "support/fake_domain.h"
 #include "support/job.h"
+#include "util/per_thread.h"
 
-enum { WRITEPROTECT = 0xaa06, PROCMAP_QUERY_NUMBER = 'f' << 8 | 17 };
+enum { PROBE = 0xaa07, UNREGISTER = 0xaa01, DEVICE_NEW = 0xaa00 };
+enum { PROCMAP_QUERY_NUMBER = 'f' << 8 | 17 };
 
 static struct fake fake;
 static struct dowel_cache *cache;
@@ -20,21 +21,42 @@ static char *pages;
 static _Thread_local long probes;
 static _Atomic int probe_error; /* What the probe gives in place of the kernel's answer. */
 static bool old_kernel;
+static _Atomic bool one_flag; /* The kernel has a flag for unread events, and no count. */
+static _Atomic int reads;
 static _Atomic bool slow_watcher;
 static _Thread_local bool purging;
+static void (*_Atomic before_unwatch)(void); /* Runs once. */
+
+/* As UCX 1.13 replaces it, with no place for the new address. */
+void *__wrap_mremap(void *old, size_t old_len, size_t len, int flags)
+{
+    return (void *)syscall(SYS_mremap, old, old_len, len, flags, 1L);
+}
 
 int __real_ioctl(int fd, unsigned long request, void *arg);
 
 int __wrap_ioctl(int fd, unsigned long request, void *arg)
 {
-    const bool probe = (request & 0xffff) == WRITEPROTECT;
-    const int error = probe                                                      ? probe_error
-                      : old_kernel && (request & 0xffff) == PROCMAP_QUERY_NUMBER ? ENOTTY
-                                                                                 : 0;
+    const unsigned long number = request & 0xffff;
+    const bool probe = number == PROBE;
+    const int error = probe                                          ? probe_error
+                      : old_kernel && number == PROCMAP_QUERY_NUMBER ? ENOTTY
+                      : request == DEVICE_NEW                        ? EPERM
+                                                                     : 0;
 
+    void (*const interruption)(void) =
+        number == UNREGISTER ? atomic_exchange(&before_unwatch, NULL) : NULL;
+
+    if (interruption)
+        interruption();
     probes += probe;
     errno = error;
-    return error ? -1 : __real_ioctl(fd, request, arg);
+
+    const int result = error ? -1 : __real_ioctl(fd, request, arg);
+
+    if (probe && one_flag && reads && errno == EAGAIN)
+        errno = EINVAL;
+    return result;
 }
 
 ssize_t __real_read(int fd, void *buf, size_t len);
@@ -44,7 +66,9 @@ ssize_t __wrap_read(int fd, void *buf, size_t len)
 {
     const ssize_t got = __real_read(fd, buf, len);
 
-    if (slow_watcher)
+    /* Only events are read in such a small size. */
+    reads += len == 32;
+    if (slow_watcher && len % 32 == 0)
         usleep(100000);
     return got;
 }
@@ -61,7 +85,7 @@ static bool hooked(void)
     return dowel_cache_get_mode(cache, NULL) == DOWEL_CACHE_HOOKED;
 }
 
-PROCESS_TEST(a_hit_probes_once_unless_it_is_hooked_and_so_does_a_batch, 1)
+PROCESS_TEST(a_hit_probes_once_unless_it_is_hooked, 1)
 {
     struct iovec buffers[16];
     struct dowel_region *regions[16];
@@ -81,7 +105,7 @@ PROCESS_TEST(a_hit_probes_once_unless_it_is_hooked_and_so_does_a_batch, 1)
         touch(cache, pages, PAGE, 0);
     }
     OK(dowel_cache_acquire_batch(cache, buffers, COUNT(buffers), 0, regions));
-    EXPECT_EQ(probes, hooked() ? 0 : 11);
+    EXPECT_EQ(probes, hooked() ? 0 : 10 + COUNT(buffers));
     EXPECT_EQ(fake.pins, 16);
 }
 
@@ -160,7 +184,7 @@ PROCESS_TEST(a_repeated_hit_ends_with_its_pages_though_its_entry_lives_again, 1)
     EXPECT(!is_cached(cache, pages, PAGE, 0));
 }
 
-PROCESS_TEST(a_thread_may_hold_a_region_more_often_than_its_lane_can_count, 1)
+PROCESS_TEST(a_thread_may_hold_a_region_more_often_than_its_slot_can_count, 1)
 {
     enum { HOLDS = 140000 };
     struct dowel_region *region = NULL;
@@ -176,34 +200,34 @@ PROCESS_TEST(a_thread_may_hold_a_region_more_often_than_its_lane_can_count, 1)
     EXPECT(fake.pins == 1 && fake.unpins == 1);
 }
 
-static void *leave_a_lane(void *unused)
+static void *leave_counts(void *unused)
 {
     repeat_a_hit(pages, 0);
     return unused;
 }
 
 /* It gets its index as it would from a pool. */
-static void *inherit_a_lane(void *unused)
+static void *inherit_counts(void *unused)
 {
     await_flag(0);
-    dw_thread_index_claim();
+    dw_thread_register();
     touch(cache, pages, PAGE, 0);
     EXPECT_EQ(probes, 1);
     return unused;
 }
 
 /* The hooks do not see a stack being mapped. */
-PROCESS_TEST(a_new_threads_first_hit_probes_though_it_inherits_a_lane, 1)
+PROCESS_TEST(a_new_threads_first_hit_probes_though_it_inherits_counts, 1)
 {
     set_up(0);
     touch(cache, pages, PAGE, 0);
-    join_thread(start_thread(leave_a_lane, NULL));
+    join_thread(start_thread(leave_counts, NULL));
 
-    const pthread_t heir = start_thread(inherit_a_lane, NULL);
+    const pthread_t successor = start_thread(inherit_counts, NULL);
 
     touch(cache, pages, PAGE, 0);
     raise_flag(0);
-    join_thread(heir);
+    join_thread(successor);
 }
 
 PROCESS_TEST(without_membarrier_every_hit_probes, 1)
@@ -230,6 +254,13 @@ PROCESS_TEST(a_failed_self_test_keeps_only_stable_regions, 1)
 {
     probe_error = EINVAL;
     expect_only_stable("self-test");
+}
+
+/* As Linux 5.11 to 5.14 do. */
+PROCESS_TEST(a_probe_that_clears_at_the_first_of_two_events_keeps_only_stable_regions, 1)
+{
+    one_flag = true;
+    expect_only_stable("misses unread events");
 }
 
 PROCESS_TEST(a_denied_userfaultfd_keeps_only_stable_regions, 1)
@@ -291,6 +322,32 @@ PROCESS_TEST(mappings_are_read_as_text_on_an_older_kernel, 1)
     EXPECT(stats_of(cache).uncached_shared == 2 && is_cached(cache, pages, 3 * PAGE, 0));
     map_pages(pages + 2 * PAGE, PAGE);
     EXPECT(!is_cached(cache, pages, 3 * PAGE, 0));
+}
+
+static void grow_in_place(void)
+{
+    EXPECT(mremap(pages + PAGE, PAGE, 2 * PAGE, 0) == pages + PAGE);
+}
+
+/* The program cannot know when a sweep runs. A mapping that is left half watched is two. */
+PROCESS_TEST(a_mapping_that_grows_while_it_is_unwatched_stays_whole, 1)
+{
+    set_up(0);
+
+    struct dowel_cache *const other = open_cache(fake.domain, 0, 0);
+
+    /* A helper that is still starting might map memory into the hole. */
+    touch(cache, pages, PAGE, 0);
+    OK(madvise(pages, PAGE, MADV_DONTNEED));
+    EVENTUALLY(fake.unpins == 1);
+
+    OK(mprotect(pages, PAGE, PROT_NONE) || mprotect(pages + 2 * PAGE, 62 * PAGE, PROT_NONE));
+    touch(other, pages + PAGE, PAGE, 0);
+    OK(munmap(pages + 2 * PAGE, PAGE));
+    before_unwatch = grow_in_place;
+    OK(dowel_cache_destroy(other));
+    EXPECT(!before_unwatch);
+    EXPECT(mremap(pages + PAGE, 2 * PAGE, 3 * PAGE, MREMAP_MAYMOVE) != MAP_FAILED);
 }
 
 /* Unwatched, each of these would merge with the one before. */
@@ -392,19 +449,21 @@ static void a_child_never_takes_its_parents_watcher_for_its_own(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_hit_probes_once_unless_it_is_hooked_and_so_does_a_batch),
+        cmocka_unit_test(a_hit_probes_once_unless_it_is_hooked),
         cmocka_unit_test(stable_and_hooked_hits_make_no_system_call),
         cmocka_unit_test(a_probe_that_stays_busy_pins_without_caching),
         cmocka_unit_test(a_watcher_that_is_late_costs_no_hit),
         cmocka_unit_test(a_repeated_hit_ends_with_its_pages_though_its_entry_lives_again),
-        cmocka_unit_test(a_thread_may_hold_a_region_more_often_than_its_lane_can_count),
-        cmocka_unit_test(a_new_threads_first_hit_probes_though_it_inherits_a_lane),
+        cmocka_unit_test(a_thread_may_hold_a_region_more_often_than_its_slot_can_count),
+        cmocka_unit_test(a_new_threads_first_hit_probes_though_it_inherits_counts),
         cmocka_unit_test(without_membarrier_every_hit_probes),
         cmocka_unit_test(a_failed_self_test_keeps_only_stable_regions),
+        cmocka_unit_test(a_probe_that_clears_at_the_first_of_two_events_keeps_only_stable_regions),
         cmocka_unit_test(a_denied_userfaultfd_keeps_only_stable_regions),
         cmocka_unit_test(a_confined_domain_is_unpinned_in_the_next_call),
         cmocka_unit_test(one_unmap_reaches_every_cache),
         cmocka_unit_test(mappings_are_read_as_text_on_an_older_kernel),
+        cmocka_unit_test(a_mapping_that_grows_while_it_is_unwatched_stays_whole),
         cmocka_unit_test(watches_leave_the_program_mappings_to_spare),
         cmocka_unit_test(the_allocator_may_call_the_cache),
         cmocka_unit_test(a_child_never_takes_its_parents_watcher_for_its_own),

@@ -1,5 +1,7 @@
 /* Runs the code that the manual shows, in the surroundings that it takes for granted. */
-#include "gpu/rig.h"
+#include <dowel/signal.h>
+
+#include "gpu/fixture.h"
 #include "support/fake_domain.h"
 
 enum { SYS_URING_SETUP = 425 };
@@ -98,11 +100,27 @@ JOB_TEST(global_memory_page, 2)
     double last;
 
 #include "global-memory-1.inc"
-#include "global-memory-2.inc"
+#include "global-memory-3.inc"
     OK(dowel_sync(matrix) || dowel_sync(gmem));
     OK(dowel_get(matrix, ((i + 2) * n + j + 3) * 8, &last, 8));
     EXPECT(last == 2 * two * tile[2][3]);
     EXPECT(read_word(gmem, 0) == 2 && read_word(gmem, 16) == task);
+}
+
+JOB_TEST(atomics_and_signals_page, 2)
+{
+    const uint64_t offset = 32, flag = 40;
+    const int32_t tile[] = {3, 4};
+    struct dowel_gmem *const gmem = create(32);
+    const int32_t *const local = dowel_gmem_local(gmem);
+
+    if (rank == 0) {
+#include "global-memory-2.inc"
+#include "global-memory-4.inc"
+    } else {
+#include "global-memory-5.inc"
+        EXPECT(local[1] == tile[1] && read_word(gmem, 48) == 0xff);
+    }
 }
 
 static void send_somehow(const void *ticket, size_t len)
@@ -133,8 +151,11 @@ PROCESS_TEST(gpu_page, 1)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(cache_page), cmocka_unit_test(pool_page),
-        cmocka_unit_test(banks_page), cmocka_unit_test(global_memory_page),
+        cmocka_unit_test(cache_page),
+        cmocka_unit_test(pool_page),
+        cmocka_unit_test(banks_page),
+        cmocka_unit_test(global_memory_page),
+        cmocka_unit_test(atomics_and_signals_page),
         cmocka_unit_test(gpu_page),
     };
     uint64_t parameters[15] = {0};

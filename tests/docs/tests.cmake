@@ -1,6 +1,6 @@
 # The manual.
 
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md ${PROJECT_SOURCE_DIR}/README.md)
 set(snippets ${PROJECT_BINARY_DIR}/snippets)
 file(MAKE_DIRECTORY ${snippets})
 add_custom_command(OUTPUT ${snippets}/extracted
@@ -14,10 +14,25 @@ function(dowel_snippet_program name source)
     add_dependencies(${name} test_snippets)
 endfunction()
 
-dowel_test(docs.pages ${here}/docs/pages.sh)
-dowel_snippet_program(test_docs_snippets docs/snippets.c test_gpu_rig)
+set_target_properties(draw_ratios PROPERTIES EXCLUDE_FROM_ALL FALSE)
+dowel_test(docs.pages ${here}/docs/pages.sh $<TARGET_FILE:draw_ratios>)
+if(TARGET dowel_manual)
+    dowel_test(docs.man_pages ${here}/docs/man_pages.sh ${PROJECT_BINARY_DIR}/man/pages/man3)
+else()
+    dowel_skipped_test(docs.man_pages "the manual is not built")
+endif()
+dowel_snippet_program(test_docs_snippets docs/snippets.c test_gpu_fixture)
 dowel_test(docs.snippets env LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_double>
     $<TARGET_FILE:test_docs_snippets>)
+dowel_snippet_program(test_docs_hello docs/hello.c dowel::dowel)
+dowel_test(docs.hello bash -o pipefail -c "'$<TARGET_FILE:test_docs_hello>' | grep -x 'rank 0 holds 1'")
+dowel_snippet_program(test_docs_sharing docs/sharing.c test_support)
+dowel_test(docs.sharing test_docs_sharing)
+if(TARGET dowel-shmem)
+    dowel_snippet_program(test_docs_shmem docs/shmem.c dowel::shmem)
+    dowel_test(docs.shmem bash -o pipefail -c
+        "'${dowel}' run -n 4 '$<TARGET_FILE:test_docs_shmem>' | grep -x '4 PEs counted to 40'")
+endif()
 if(mpich_FOUND)
     dowel_snippet_program(test_docs_with_mpi docs/with_mpi.c dowel::dowel PkgConfig::mpich)
     dowel_test(docs.with_mpi ${dowel} run -n 2 $<TARGET_FILE:test_docs_with_mpi>)

@@ -72,11 +72,11 @@ static void take_a_millisecond(void)
     usleep(1000);
 }
 
-PROCESS_TEST(a_cost_is_measured_once_within_the_domains_room, 1)
+PROCESS_TEST(a_cost_is_measured_once_within_the_domains_limit, 1)
 {
     struct dowel_cost cost;
 
-    fake.room = 16 * PAGE;
+    fake.max_bytes = 16 * PAGE;
     fake.on_pin = take_a_millisecond;
     fake_open(&fake, (struct dowel_domain_ops){0});
     OK(dowel_domain_get_cost(fake.domain, &cost));
@@ -196,7 +196,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_first_three_members_are_enough_and_bad_ones_are_refused),
         cmocka_unit_test(a_cost_that_is_set_decides_between_pin_and_copy),
-        cmocka_unit_test(a_cost_is_measured_once_within_the_domains_room),
+        cmocka_unit_test(a_cost_is_measured_once_within_the_domains_limit),
         cmocka_unit_test(keys_pack_to_the_first_format_and_back),
         cmocka_unit_test(any_truncated_or_altered_key_is_refused),
         cmocka_unit_test(the_default_budget_is_the_limit_that_applies),

@@ -5,47 +5,12 @@
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
 
-#include "domain/fabric_abi.h"
 #include "domain/transfers.h"
 #include "support/job.h"
 
 static struct fid_ep *endpoints[2];
 static struct fid_cq *cq;
 static fi_addr_t target;
-
-#define SAME_OFFSET(name, member) \
-    assert_int_equal(offsetof(struct dw_##name, member), offsetof(struct name, member))
-#define SAME_VALUE(name) assert_int_equal(DW_##name, name)
-
-static void declarations_match_the_headers(void **state)
-{
-    (void)state;
-    SAME_OFFSET(fi_ops, close);
-    SAME_OFFSET(fi_ops, bind);
-    SAME_OFFSET(fi_ops, control);
-    SAME_OFFSET(fid, ops);
-    SAME_OFFSET(fid_mr, mem_desc);
-    SAME_OFFSET(fid_mr, key);
-    SAME_OFFSET(fi_ops_mr, reg);
-    SAME_OFFSET(fid_domain, mr);
-    SAME_OFFSET(fi_domain_attr, threading);
-    SAME_OFFSET(fi_domain_attr, mr_mode);
-    SAME_OFFSET(fi_domain_attr, mr_key_size);
-    SAME_OFFSET(fi_info, domain_attr);
-    SAME_VALUE(FI_READ);
-    SAME_VALUE(FI_WRITE);
-    SAME_VALUE(FI_RECV);
-    SAME_VALUE(FI_SEND);
-    SAME_VALUE(FI_REMOTE_READ);
-    SAME_VALUE(FI_REMOTE_WRITE);
-    SAME_VALUE(FI_MR_VIRT_ADDR);
-    SAME_VALUE(FI_MR_PROV_KEY);
-    SAME_VALUE(FI_MR_ENDPOINT);
-    SAME_VALUE(FI_THREAD_SAFE);
-    SAME_VALUE(FI_ENABLE);
-    SAME_VALUE(FI_ENOKEY);
-    SAME_VALUE(FI_KEY_NOTAVAIL);
-}
 
 static bool transfer(bool write, struct dowel_region *region, char *local, size_t len,
                      uint64_t remote_addr, uint64_t key)
@@ -138,11 +103,49 @@ static void data_moves_through_fresh_pages_with_exact_rights(void **state)
     run_processes(1, move_data);
 }
 
+static uint64_t flags_seen;
+
+static int refuse_region(struct fid *fid, const void *buf, size_t len, uint64_t access,
+                         uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **mr,
+                         void *context)
+{
+    (void)fid, (void)buf, (void)len, (void)access, (void)offset, (void)key, (void)mr, (void)context;
+    flags_seen = flags;
+    return -FI_EIO;
+}
+
+static uint64_t flags_for(char *provider)
+{
+    struct fid_domain theirs = {.mr = &(struct fi_ops_mr){.reg = refuse_region}};
+    const struct fi_info info = {.domain_attr = &(struct fi_domain_attr){0},
+                                 .fabric_attr = &(struct fi_fabric_attr){.prov_name = provider}};
+    struct dowel_domain *domain;
+    struct dowel_region *region;
+
+    OK(dowel_domain_create_fabric(&theirs, &info, NULL, &domain));
+
+    struct dowel_cache *const cache = open_cache(domain, 0, 0);
+
+    flags_seen = 1;
+    EXPECT_EQ(dowel_cache_acquire(cache, &flags_seen, 8, DOWEL_STABLE, &region), -EIO);
+    OK(dowel_cache_destroy(cache));
+    OK(dowel_domain_destroy(domain));
+    return flags_seen;
+}
+
+static void only_verbs_is_told_to_pass_its_own_cache(void **state)
+{
+    (void)state;
+    assert_int_equal(flags_for((char[]){"verbs"}), (uint64_t)1 << 60);
+    assert_int_equal(flags_for((char[]){"verbs;ofi_rxm"}), (uint64_t)1 << 60);
+    assert_int_equal(flags_for((char[]){"efa"}), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(declarations_match_the_headers),
         cmocka_unit_test(data_moves_through_fresh_pages_with_exact_rights),
+        cmocka_unit_test(only_verbs_is_told_to_pass_its_own_cache),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

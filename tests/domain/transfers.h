@@ -30,6 +30,29 @@ static inline bool transfer_cached(struct dowel_domain *domain, struct dowel_cac
     return done;
 }
 
+/* A pool's pages are a memfd's, and the attach may make them huge. */
+static inline void transfer_in_pool(struct dowel_domain *domain, transfer_fn *transfer)
+{
+    const struct dowel_pool_opts opts = {.size = sizeof(opts), .arena_size = 2 * MIB};
+    const struct dowel_region *region;
+    unsigned char bytes[DOWEL_KEY_MAX];
+    struct dowel_pool *pool;
+    struct dowel_key key;
+    void *block;
+
+    OK(dowel_pool_create(&opts, &pool));
+    OK(dowel_pool_alloc(pool, 2 * PAGE, 0, &block));
+    memset(block, 7, PAGE);
+    OK(dowel_pool_attach(pool, &domain, 1, DOWEL_LOCAL_WRITE | DOWEL_REMOTE_WRITE));
+    OK(dowel_pool_region(pool, block, domain, &region));
+    OK(dowel_key_unpack(domain, bytes, (size_t)dowel_key_pack(region, bytes, sizeof(bytes)), &key));
+    EXPECT(transfer(true, (struct dowel_region *)region, block, PAGE,
+                    key.remote_addr + ((uintptr_t)block - key.addr) + PAGE, key.key));
+    expect_filled(block, 2 * PAGE, 7);
+    OK(dowel_pool_free(pool, block));
+    OK(dowel_pool_destroy(pool));
+}
+
 static inline void exercise(struct dowel_domain *domain, transfer_fn *transfer)
 {
     struct dowel_cache *const cache = open_cache(domain, 0, 0);
@@ -47,6 +70,7 @@ static inline void exercise(struct dowel_domain *domain, transfer_fn *transfer)
         expect_filled(back, PAGE, round);
     }
     EXPECT(!watches(cache) || (stats_of(cache).hits == 28 && stats_of(cache).misses == 20));
+    transfer_in_pool(domain, transfer);
 
     /* Last, since it breaks the connection. The same pages are cached with the right to write. */
     memset(source, 99, PAGE);

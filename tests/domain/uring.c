@@ -1,5 +1,6 @@
 /* The io_uring domain's own rules. tests/cache/ moves data through it. */
 #include <liburing.h>
+#include <sys/wait.h>
 
 #include "support/fake_domain.h"
 #include "support/job.h"
@@ -53,6 +54,36 @@ static void use_a_single_issuer(void)
     OK(dowel_domain_destroy(domain));
 }
 
+static void read_into_a_pool(void)
+{
+    const struct dowel_pool_opts opts = {.size = sizeof(opts), .arena_size = 2 * MIB};
+    const struct dowel_region *region;
+    struct io_uring_cqe *done;
+    struct dowel_pool *pool;
+    uint16_t index;
+    void *block;
+    int ends[2];
+
+    OK(io_uring_queue_init(2, &ring, 0));
+    OK(dowel_domain_create_uring(ring.ring_fd, ring.flags, 2, &domain));
+    OK(dowel_pool_create(&opts, &pool));
+    OK(dowel_pool_attach(pool, &domain, 1, DOWEL_LOCAL_WRITE));
+    OK(dowel_pool_alloc(pool, 8, 0, &block));
+    OK(dowel_pool_region(pool, block, domain, &region));
+    OK(dowel_region_uring(region, &index));
+    OK(pipe(ends));
+    if (!fork())
+        _exit(write(ends[1], "child", 6) != 6);
+    memset(block, 1, 8);
+    io_uring_prep_read_fixed(io_uring_get_sqe(&ring), ends[0], block, 6, 0, index);
+    EXPECT(io_uring_submit(&ring) == 1 && wait(NULL) > 0);
+    EVENTUALLY(io_uring_peek_cqe(&ring, &done) == 0);
+    EXPECT(done->res == 6 && strcmp(block, "child") == 0);
+    OK(dowel_pool_free(pool, block));
+    OK(dowel_pool_destroy(pool));
+    OK(dowel_domain_destroy(domain));
+}
+
 static void run_if_possible(unsigned flags, void (*body)(void))
 {
     if (io_uring_queue_init(2, &ring, flags))
@@ -73,11 +104,18 @@ static void a_single_issuer_ring_is_confined(void **state)
     run_if_possible(IORING_SETUP_SINGLE_ISSUER, use_a_single_issuer);
 }
 
+static void a_pools_pins_outlast_a_fork(void **state)
+{
+    (void)state;
+    run_if_possible(0, read_into_a_pool);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(indices_are_reused_and_the_table_is_given_back),
         cmocka_unit_test(a_single_issuer_ring_is_confined),
+        cmocka_unit_test(a_pools_pins_outlast_a_fork),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

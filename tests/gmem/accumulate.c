@@ -17,7 +17,7 @@ JOB_TEST(every_type_adds_across_chunks_and_owners, 3)
     uint64_t random = 1;
     char scale[16];
 
-    for (enum dowel_type type = DOWEL_INT32; rank == 0 && type <= DOWEL_COMPLEX_DOUBLE; type++) {
+    for (enum dowel_type type = DOWEL_INT32; rank == 0 && type <= DOWEL_UINT64; type++) {
         const size_t size = plain_size(type);
         const size_t counts[] = {1, 2, 100, len / size};
 
@@ -36,6 +36,86 @@ JOB_TEST(every_type_adds_across_chunks_and_owners, 3)
     }
     free(model);
     free(terms);
+}
+
+JOB_TEST(long_rows_add_across_chunks_and_owners, 3)
+{
+    static const uint64_t strides[] = {0, 8, 40, 512, 4104};
+    struct dowel_gmem *const gmem = create(3 * CHUNK + 16);
+    const size_t count = total_of(gmem) / 8;
+    int64_t *const model = calloc(count, 8);
+    int64_t *const terms = malloc(count * 8);
+    const int64_t scale = 3;
+    uint64_t random = 2;
+
+    plain_fill(terms, count, DOWEL_INT64, &random);
+    for (size_t i = 0; rank == 0 && i < 2 * COUNT(strides); i++) {
+        for (size_t words = 1; words < 100; words *= 6) {
+            const uint64_t stride = strides[i / 2];
+            const struct dowel_dim dim = {stride > 8 ? (count - 100) * 8 / stride : 2000, 24,
+                                          stride};
+
+            OK(dowel_accumulate_strided(gmem, DOWEL_GLOBAL, 16, terms, words, &dim, 1, DOWEL_INT64,
+                                        i % 2 ? &scale : NULL, NULL));
+            for (size_t run = 0; run < dim.count; run++)
+                plain_add(model + 2 + run * stride / 8, terms + 3 * run, words, DOWEL_INT64,
+                          i % 2 ? &scale : NULL);
+        }
+    }
+    OK(dowel_get(gmem, 0, terms, count * 8));
+    EXPECT(rank || memcmp(terms, model, count * 8) == 0);
+    free(model);
+    free(terms);
+}
+
+JOB_TEST(a_row_whose_source_is_its_last_run_sees_that_sum, 1)
+{
+    struct dowel_gmem *const gmem = create(101 * sizeof(int64_t));
+    int64_t *const words = dowel_gmem_local(gmem);
+    const struct dowel_dim dim = {100, 8, 8};
+
+    for (int i = 0; i <= 100; i++)
+        words[i] = 1;
+    OK(dowel_accumulate_strided(gmem, 0, 8, words, 1, &dim, 1, DOWEL_INT64, NULL, NULL));
+    EXPECT_EQ(words[100], 101);
+}
+
+/* Among the words are empty spans, one of them at the very end, and spans of two words. */
+JOB_TEST(scattered_words_reach_uneven_parts, 4)
+{
+    enum { SPANS = 999 };
+    struct dowel_gmem *const gmem = create(rank == 1 ? 0 : rank == 2 ? 3 * CHUNK : 800);
+    const size_t count = total_of(gmem) / 8;
+    int64_t *const model = calloc(count, 8);
+    static int64_t terms[SPANS + 1];
+    static int64_t got[SPANS + 1][2];
+    static struct dowel_span spans[SPANS];
+    uint64_t random = 3;
+
+    plain_fill(terms, SPANS + 1, DOWEL_INT64, &random);
+    for (size_t i = 0; i < SPANS; i++) {
+        const size_t word = (uint64_t)terms[i] % (i % 2 ? count - 1 : 110);
+        const size_t words = i % 37 == 1 ? 0 : i % 37 == 2 ? 2 : 1;
+
+        spans[i] = (struct dowel_span){
+            .offset = 8 * (i == 1 ? count : word), .buf = &terms[i], .len = 8 * words};
+        for (int adder = 0; adder < nranks; adder++)
+            plain_add(model + word, &terms[i], words, DOWEL_INT64, NULL);
+    }
+    OK(dowel_accumulate_scattered(gmem, DOWEL_GLOBAL, spans, SPANS, DOWEL_INT64, NULL, NULL));
+    OK(dowel_sync(gmem));
+    for (size_t i = 0; i < SPANS; i++)
+        spans[i].buf = got[i];
+    OK(dowel_get_scattered(gmem, DOWEL_GLOBAL, spans, SPANS, NULL));
+    for (size_t i = 0; i < SPANS; i++)
+        EXPECT(memcmp(got[i], model + spans[i].offset / 8, spans[i].len) == 0);
+
+    /* A misplaced word at the end of the list stops all of it. */
+    spans[SPANS - 1].offset += 4;
+    FAILS(dowel_accumulate_scattered(gmem, DOWEL_GLOBAL, spans, SPANS, DOWEL_INT64, NULL, NULL),
+          -EINVAL, "aligned");
+    EXPECT_EQ(read_word(gmem, spans[0].offset), model[spans[0].offset / 8]);
+    free(model);
 }
 
 JOB_TEST(a_complex_scale_rotates, 1)
@@ -228,6 +308,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_type_adds_across_chunks_and_owners),
+        cmocka_unit_test(long_rows_add_across_chunks_and_owners),
+        cmocka_unit_test(a_row_whose_source_is_its_last_run_sees_that_sum),
+        cmocka_unit_test(scattered_words_reach_uneven_parts),
         cmocka_unit_test(a_complex_scale_rotates),
         cmocka_unit_test(complex_numbers_that_straddle_chunks_stay_whole),
         cmocka_unit_test(repeated_targets_add_up),

@@ -111,7 +111,8 @@ JOB_TEST(unknown_types_modes_and_ranks, 2)
 
     set_up();
     FAILS(dowel_accumulate(gmem, 0, ones, 1, 0), -EINVAL, "0 is not");
-    FAILS(dowel_accumulate(gmem, 0, ones, 0, 7), -EINVAL, "7 is not");
+    FAILS(dowel_accumulate(gmem, 0, ones, 1, DOWEL_INT8), -EINVAL, "9 is not");
+    FAILS(dowel_accumulate(gmem, 0, ones, 0, DOWEL_UINT16), -EINVAL, "12 is not");
     FAILS(dowel_accumulate_at(gmem, 0, 0, ones, 1, (enum dowel_type)(-1), ones, NULL), -EINVAL,
           "-1 is not");
     for (size_t i = 0; i < COUNT(modes); i++)

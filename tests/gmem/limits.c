@@ -3,8 +3,8 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include "base/room.h"
-#include "support/job.h"
+#include "os/memory_limits.h"
+#include "support/cgroup.h"
 
 static void set_limit(int resource, rlim_t value)
 {
@@ -101,55 +101,9 @@ static void a_rank_that_cannot_map_fails_them_all(void **state)
     run_job(2, fail_to_map_on_one_rank);
 }
 
-static char cgroup[512];
-
-static bool write_setting(const char *name, size_t value)
-{
-    char path[600];
-
-    snprintf(path, sizeof(path), "%s/%s", cgroup, name);
-
-    FILE *const file = fopen(path, "r+");
-
-    return file && (fprintf(file, "%zu\n", value) > 0) + (fclose(file) == 0) == 2;
-}
-
-/* Below the test's own cgroup, so that it only tightens the limits. */
-static bool make_cgroup(size_t limit)
-{
-    FILE *const file = fopen("/proc/self/cgroup", "r");
-    bool made = false;
-    char line[400];
-
-    while (file && !made && fgets(line, sizeof(line), file)) {
-        const char *const old = strstr(line, ":memory:");
-
-        line[strcspn(line, "\n")] = '\0';
-        if (!old && strncmp(line, "0::", 3) != 0)
-            continue;
-        snprintf(cgroup, sizeof(cgroup), "/sys/fs/cgroup%s%s/dowel-test-%d", old ? "/memory" : "",
-                 old ? old + 8 : line + 3, (int)getpid());
-        if (mkdir(cgroup, 0755))
-            continue;
-        made = write_setting(old ? "memory.limit_in_bytes" : "memory.max", limit);
-        if (!made)
-            rmdir(cgroup);
-    }
-    if (file)
-        fclose(file);
-    return made;
-}
-
-static int remove_cgroup(void **state)
-{
-    (void)state;
-    rmdir(cgroup);
-    return 0;
-}
-
 static void live_in_the_cgroup(void)
 {
-    EXPECT(write_setting("cgroup.procs", (size_t)getpid()));
+    enter_cgroup();
     expect_refused(200 * MIB, -ENOMEM, "the cgroup has");
 
     struct dowel_gmem *const gmem = create(110 * MIB);
@@ -162,10 +116,7 @@ static void live_in_the_cgroup(void)
 static void more_than_the_cgroup_has_is_refused(void **state)
 {
     (void)state;
-    if (SANITIZED)
-        SKIP_BECAUSE("a sanitizer's shadow memory would count against the limit");
-    if (!make_cgroup(300 * MIB))
-        SKIP_BECAUSE("this user cannot create a memory cgroup");
+    NEED_CGROUP(300 * MIB);
     run_job(2, live_in_the_cgroup);
 }
 
@@ -201,15 +152,15 @@ static void use_offsets_past_4_gib(void)
 
 static void sizes_past_4_gib_work(void **state)
 {
-    struct dw_room room;
+    struct dw_memory_limits room;
 
     (void)state;
     if (SANITIZED)
         SKIP_BECAUSE("a sanitizer's shadow of 4 GiB is too large and slow");
     if (thinning > 1)
         SKIP_BECAUSE("across nodes, 4 GiB are left to ./dev soak");
-    dw_room_measure("/proc", &room);
-    for (size_t i = 0; i < DW_ROOM_LIMITS; i++)
+    dw_memory_limits_read("/proc", &room);
+    for (size_t i = 0; i < DW_MAX_LIMITS; i++)
         if (room.limits[i].left < 5 * GIB)
             SKIP_BECAUSE("less than 5 GiB of memory is available");
     run_job(2, use_offsets_past_4_gib);
@@ -250,12 +201,51 @@ static void seventy_ranks_fit_in_1024_descriptors(void **state)
     run_processes(70, keep_many);
 }
 
+static rlim_t file_limit;
+
+static void work_under_the_file_limit(void)
+{
+    const struct dowel_init_opts opts = job_opts();
+
+    /* Where the first rank has none, the others share its segments all the same. */
+    if (rank || file_limit < GIB)
+        set_limit(RLIMIT_FSIZE, file_limit);
+    OK(dowel_init(&opts, &world));
+
+    struct dowel_gmem *const gmem = create(4 * KIB);
+
+    /* Their locks lie in the last pieces of the control segment. */
+    if (rank >= nranks - 2) {
+        struct dowel_view *const view = obtain(gmem, 0, total_of(gmem), DOWEL_READWRITE);
+
+        for (int i = 0; i < nranks; i++)
+            ((int64_t *)dowel_view_data(view))[(size_t)i * 512] += i;
+        OK(dowel_release(view));
+    }
+    OK(dowel_sync(gmem));
+    EXPECT_EQ(*(int64_t *)dowel_gmem_local(gmem), 2 * rank);
+    if (file_limit < GIB)
+        expect_refused(rank == nranks - 1 ? file_limit + 1 : 0, -EFBIG, "ulimit -f");
+    OK(dowel_finalize(world));
+    world = NULL;
+}
+
+static void a_file_size_limit_counts_only_each_ranks_own_parts(void **state)
+{
+    (void)state;
+    file_limit = 4 * MIB;
+    run_processes(thinning > 1 ? 3 : 66, work_under_the_file_limit);
+    file_limit = 100 * GIB;
+    run_processes(thinning > 1 ? 3 : 66, work_under_the_file_limit);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(memory_is_reserved_at_creation_and_returned_at_the_end),
         cmocka_unit_test(more_than_the_machine_has_is_refused_on_all_ranks),
         cmocka_unit_test(a_file_size_limit_on_one_rank_is_an_error_and_not_a_signal),
+        cmocka_unit_test(a_file_size_limit_counts_only_each_ranks_own_parts),
         cmocka_unit_test(a_rank_that_cannot_map_fails_them_all),
         cmocka_unit_test_teardown(more_than_the_cgroup_has_is_refused, remove_cgroup),
         cmocka_unit_test(sizes_past_4_gib_work),

@@ -237,7 +237,6 @@ JOB_TEST(a_view_outlives_its_thread_and_any_thread_releases_it, 1)
     OK(dowel_gmem_destroy(gmem));
 }
 
-/* Spread over many parts, since the cost of a lock grows with the number held on its part. */
 JOB_TEST(too_many_locks_give_an_error_and_all_come_back, 1)
 {
     enum { MEMORIES = 1000, EACH = 64 };

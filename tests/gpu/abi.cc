@@ -37,6 +37,7 @@ constexpr bool same_parameters(int (*)(Ours...), CUresult (*)(Theirs...))
     static_assert(std::string_view(#name suffix) == TEXT(name) ||                   \
                   std::string_view(#name) == "cuDeviceGetUuid");
 DW_CUDA_CALLS(CHECK)
+CHECK(cuCtxSetFlags, "", (unsigned))
 
 #define SAME(name) static_assert(int(DW_##name) == int(name))
 SAME(CUDA_ERROR_INVALID_VALUE);
@@ -58,6 +59,13 @@ SAME(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR);
 SAME(CU_POINTER_ATTRIBUTE_RANGE_SIZE);
 SAME(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES);
 SAME(CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE);
+SAME(CUDA_ERROR_INVALID_DEVICE);
+SAME(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+SAME(CUDA_ERROR_NOT_SUPPORTED);
+SAME(CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+SAME(CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE);
+SAME(CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID);
+SAME(CU_CTX_SYNC_MEMOPS);
 SAME(CU_MEMORYTYPE_DEVICE);
 SAME(CU_STREAM_NON_BLOCKING);
 SAME(CU_STREAM_CAPTURE_MODE_RELAXED);
@@ -70,3 +78,4 @@ SAME(CU_MEM_LOCATION_TYPE_DEVICE);
 SAME(CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
 static_assert(offsetof(dw_access, device) == offsetof(CUmemAccessDesc, location.id));
 static_assert(offsetof(dw_access, flags) == offsetof(CUmemAccessDesc, flags));
+static_assert(offsetof(dw_memory_location, device) == offsetof(CUmemLocation, id));

@@ -1,8 +1,7 @@
 /* Mappings to the CPU, and copies. */
-#include "gpu/rig.h"
+#include "gpu/fixture.h"
 
 #define PAGE (64 * KIB)
-#define MAPPING_TEST(name) GPU_TEST_IF(have_gdrcopy, "GDRCopy is not installed", name, 1)
 
 static struct dowel_region *map(const char *device, size_t len, char **host)
 {
@@ -94,9 +93,13 @@ MAPPING_TEST(a_key_puts_and_gets_while_its_region_lives)
     OK(dowel_key_get(domain, &key, device + 9, got, 4));
     expect_filled(got, 4, 7);
     expect_device(device + 9, 4, 7);
-    FAILS(dowel_key_put(domain, &key, device + PAGE - 3, got, 4), -ERANGE, "not inside");
+
+    const size_t page = dowel_region_len(region);
+
+    EXPECT_EQ(page, getenv("GDRCOPY_USE_DMABUF_MMAP") ? (size_t)sysconf(_SC_PAGESIZE) : PAGE);
+    FAILS(dowel_key_put(domain, &key, device + page - 3, got, 4), -ERANGE, "not inside");
     dowel_cache_release(cache, region);
-    EXPECT_EQ(dowel_cache_evict(cache, SIZE_MAX), PAGE);
+    EXPECT_EQ(dowel_cache_evict(cache, SIZE_MAX), page);
     FAILS(dowel_key_get(domain, &key, device + 9, got, 4), -ESTALE, "gone");
     OK(dowel_cache_destroy(cache));
     OK(dowel_domain_destroy(domain));
@@ -171,6 +174,7 @@ MAPPING_TEST(release_races_eviction)
 
     start_gpu(0);
     raced = device_alloc(2 * MIB);
+    set_pin_cost(0);
     for (uintptr_t i = 0; i < COUNT(threads); i++)
         threads[i] = start_thread(map_and_evict, (void *)i);
     for (size_t i = 0; i < COUNT(threads); i++)
@@ -212,6 +216,8 @@ static void copy_every_way(void)
 PROCESS_TEST(a_copy_takes_any_mix_of_memory_and_has_landed_on_return, 1)
 {
     start_gpu(0);
+    if (have_gdrcopy)
+        set_pin_cost(0);
     copy_every_way();
     stop_gpu();
 }
@@ -232,30 +238,6 @@ DOUBLE_TEST(without_gdrcopy_the_driver_copies, 1)
     stop_gpu();
 }
 
-DOUBLE_TEST(size_direction_and_cost_choose_the_way_and_a_thousand_uses_make_one_pin, 1)
-{
-    static char host[MIB];
-    struct dowel_domain *domain;
-
-    start_gpu(0);
-
-    char *const device = device_alloc(2 * MIB);
-
-    for (int i = 0; i < 1000; i++)
-        OK(dowel_gpu_copy(gpu, device + i, host, 8));
-    OK(dowel_gpu_copy(gpu, device, host, 32 * KIB));
-    OK(dowel_gpu_copy(gpu, host, device, 8));
-    EXPECT(calls_of("gdr_pin_buffer") == 1 && calls_of("cuMemcpyAsync") == 0);
-    OK(dowel_gpu_copy(gpu, host, device, 32 * KIB));
-    OK(dowel_gpu_copy(gpu, device, host, MIB));
-    OK(dowel_gpu_get_cache(gpu, DOWEL_GPU_MAPPINGS, NULL, &domain));
-    OK(dowel_domain_set_cost(domain, &(struct dowel_cost){2e6, 0, 0.1}));
-    OK(dowel_gpu_copy(gpu, device + MIB, host, 8));
-    EXPECT(calls_of("gdr_pin_buffer") == 1 && calls_of("cuMemcpyAsync") == 3);
-    device_free(device);
-    stop_gpu();
-}
-
 DOUBLE_TEST(a_copy_survives_or_reports_any_failing_call, 1)
 {
     start_gpu(0);
@@ -267,7 +249,8 @@ DOUBLE_TEST(a_copy_survives_or_reports_any_failing_call, 1)
 
         OK(dowel_gpu_destroy(gpu));
         OK(dowel_gpu_create(NULL, &gpu));
-        fail_call("", nth, 801);
+        set_pin_cost(0);
+        fail_call("", nth, 999);
 
         const int err = dowel_gpu_copy(gpu, device, &byte, 1);
 
@@ -350,27 +333,6 @@ MAPPING_TEST(a_new_mapping_lets_go_of_freed_memory)
     stop_gpu();
 }
 
-DOUBLE_TEST(copies_try_once_to_pin_what_is_refused_and_spare_a_capture, 1)
-{
-    start_gpu(0);
-
-    char *const device = device_alloc(MIB);
-
-    fail_call("gdr_pin_buffer", 0, EINVAL);
-    setenv("DOUBLE_CAPTURING", "1", 1);
-    OK(dowel_gpu_copy(gpu, device, "\3", 1));
-
-    const long pins = calls_of("gdr_pin_buffer");
-
-    OK(dowel_gpu_copy(gpu, device, "\4", 1));
-    EXPECT(pins > 0 && calls_of("gdr_pin_buffer") == pins);
-    EXPECT(dw_cuda.cuStreamSynchronize(NULL) != 0); /* The thread has its own mode back. */
-    unsetenv("DOUBLE_CAPTURING");
-    expect_device(device, 1, 4);
-    device_free(device);
-    stop_gpu();
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -379,13 +341,11 @@ int main(void)
         cmocka_unit_test(a_key_puts_and_gets_while_its_region_lives),
         cmocka_unit_test(a_key_follows_its_own_buffer_and_not_a_neighbour),
         cmocka_unit_test(a_new_mapping_lets_go_of_freed_memory),
-        cmocka_unit_test(copies_try_once_to_pin_what_is_refused_and_spare_a_capture),
         cmocka_unit_test(what_cannot_be_mapped_is_refused),
         cmocka_unit_test(when_bar_space_runs_out_idle_mappings_go_and_busy_ones_stay),
         cmocka_unit_test(release_races_eviction),
         cmocka_unit_test(a_copy_takes_any_mix_of_memory_and_has_landed_on_return),
         cmocka_unit_test(without_gdrcopy_the_driver_copies),
-        cmocka_unit_test(size_direction_and_cost_choose_the_way_and_a_thousand_uses_make_one_pin),
         cmocka_unit_test(a_copy_survives_or_reports_any_failing_call),
         cmocka_unit_test(a_pool_can_be_page_locked),
     };

@@ -1,7 +1,8 @@
 /* Rank 0 exports, and rank 1 imports. */
 #include <sys/wait.h>
 
-#include "gpu/rig.h"
+#include "gpu/fixture.h"
+#include "gpu/sweeper.h"
 #include "gpu/ticket.h"
 
 static struct dowel_export *offer(const char *device, size_t len, int ticket)
@@ -176,7 +177,10 @@ PROCESS_TEST(imports_stay_within_their_limit, 2)
     }
     for (size_t i = 0; i < COUNT(kept); i++)
         device_free(kept[i]);
-    EXPECT(!rank || !on_double || gpu_stats(DOWEL_GPU_IMPORTS).evictions == COUNT(kept) - 3);
+
+    const struct dowel_cache_stats stats = gpu_stats(DOWEL_GPU_IMPORTS);
+
+    EXPECT(!rank || !on_double || stats.evictions + stats.invalidations >= COUNT(kept) - 3);
     stop_gpu();
     EXPECT(!on_double || calls_of("cuIpcOpenMemHandle_v2") == calls_of("cuIpcCloseMemHandle"));
 }
@@ -184,6 +188,7 @@ PROCESS_TEST(imports_stay_within_their_limit, 2)
 PROCESS_TEST(slices_of_one_allocation_keep_their_offsets_and_their_events, 2)
 {
     struct dowel_export *exports[3] = {0};
+    struct dowel_import *imports[3];
 
     start_gpu(0);
 
@@ -201,14 +206,14 @@ PROCESS_TEST(slices_of_one_allocation_keep_their_offsets_and_their_events, 2)
     meet_all();
     /* The exporting process too. */
     for (int i = 0; i < 3; i++) {
-        struct dowel_import *const imported = take(i);
-
-        EXPECT_EQ(dowel_import_wait(imported), i == 1 ? 0 : -ENODATA);
-        EXPECT(rank || i != 2 || dowel_import_data(imported, NULL) == beside);
+        imports[i] = take(i);
+        EXPECT_EQ(dowel_import_wait(imports[i]), i == 1 ? 0 : -ENODATA);
+        EXPECT(rank || i != 2 || dowel_import_data(imports[i], NULL) == beside);
         expect_ticket(i, 100, 1 + i);
-        OK(dowel_import_destroy(imported));
     }
     EXPECT_EQ(gpu_stats(DOWEL_GPU_IMPORTS).regions, 2);
+    for (int i = 0; i < 3; i++)
+        OK(dowel_import_destroy(imports[i]));
     meet_all();
     for (int i = 0; !rank && i < 3; i++)
         OK(dowel_export_destroy(exports[i]));
@@ -255,9 +260,12 @@ PROCESS_TEST(memory_from_cuMemCreate_is_shared_across_its_pieces, 2)
             exported = offer(device + 3 * MIB, 4 * MIB, 0);
         }
         meet_all();
-        expect_ticket(0, 4 * MIB, round);
+
+        struct dowel_import *const imported = take(0);
+
         expect_ticket(0, 4 * MIB, round);
         EXPECT_EQ(gpu_stats(DOWEL_GPU_IMPORTS).pinned_bytes, 6 * MIB);
+        OK(dowel_import_destroy(imported));
         meet_all();
         if (device) {
             OK(dowel_export_destroy(exported));
@@ -443,22 +451,35 @@ DOUBLE_TEST(the_program_has_opened_the_handle_itself, 2)
 
 DOUBLE_TEST(a_thousand_uses_make_one_export_and_one_open, 2)
 {
+    long stalls = 0;
+
     start_gpu(0);
 
     char *const device = device_alloc(MIB);
 
-    for (int i = 0; i < 1000; i++) {
+    for (uint64_t i = 0, before = dw_now(); i < 1000; i++) {
         struct dowel_export *const exported = rank ? NULL : offer(device + i, 8, 0);
 
+        if (exported)
+            OK(dowel_export_ready(exported, NULL));
         meet_all();
-        if (rank)
-            OK(dowel_import_destroy(take(0)));
+
+        struct dowel_import *const imported = rank ? take(0) : NULL;
+
+        /* A loaded machine may leave the import idle for long enough to be closed. */
+        stalls += rank && dw_now() - before >= DW_SWEEP_PERIOD;
+        OK(rank ? dowel_import_wait_on(imported, NULL) : 0);
+        before = dw_now();
+        OK(rank ? dowel_import_destroy(imported) : 0);
         meet_all();
         if (exported)
             OK(dowel_export_destroy(exported));
     }
-    EXPECT_EQ(calls_of(rank ? "cuIpcOpenMemHandle_v2" : "cuIpcGetMemHandle"), 1);
+    EXPECT(calls_of(rank ? "cuIpcOpenMemHandle_v2" : "cuIpcGetMemHandle") <= 1 + stalls);
     EXPECT_EQ(calls_of(rank ? "cuIpcOpenEventHandle" : "cuEventCreate"), 1);
+    /* The double needs the exporter's event for the waits that are queued. */
+    OK(DW_CUDA(cuStreamSynchronize, NULL));
+    meet_all();
     device_free(device);
     stop_gpu();
 }

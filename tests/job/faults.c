@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "coll/step.h"
 #include "support/job.h"
-#include "team/step.h"
 
 static struct dowel_gmem *gmem;
 
@@ -16,7 +16,7 @@ ONE_NODE_TEST(a_holder_dies, 5)
     gmem = create(16);
     if (rank == 0)
         obtain(gmem, 24, 16, DOWEL_READWRITE);
-    line_up();
+    strict_barrier();
     if (rank == 0) {
         usleep(50000);
         die();
@@ -37,7 +37,7 @@ ONE_NODE_TEST(a_holder_dies, 5)
     OK(dowel_fetch_add(gmem, 40, 1, NULL));
     FAILS(dowel_sync(gmem), -ECONNRESET, "rank 0 has died");
     EXPECT_EQ(dowel_gmem_destroy(gmem), -ECONNRESET);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 static void *take_and_release(void *unused)
@@ -52,10 +52,11 @@ ONE_NODE_TEST(a_rank_that_dies_waiting_is_passed_over, 2)
 
     struct dowel_view *const view = rank ? NULL : obtain(gmem, 0, 16, DOWEL_READWRITE);
 
-    line_up();
+    strict_barrier();
     if (rank == 1) {
         start_waiter(gmem, take_and_release, NULL);
         start_waiter(gmem, take_and_release, NULL);
+        await_sleeping_threads();
         die();
     }
     await_death();
@@ -63,7 +64,7 @@ ONE_NODE_TEST(a_rank_that_dies_waiting_is_passed_over, 2)
     OK(dowel_fetch_add(gmem, 8, 1, NULL));
     take_and_release(NULL);
     expect_prompt();
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 static void die_on_signal(int number)
@@ -96,7 +97,7 @@ ONE_NODE_TEST(a_rank_dies_inside_an_accumulate, 4)
         EXPECT_EQ(dowel_obtain(gmem, 0, 8 * KIB, DOWEL_READWRITE, &view), -ECONNRESET);
     expect_prompt();
     OK(dowel_fetch_add(gmem, 4 * KIB, 1, NULL));
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 static void *die_soon(void *microseconds)
@@ -121,7 +122,7 @@ JOB_TEST(a_rank_dies_in_a_barrier, 3)
     expect_prompt();
     raise_flag(0);
     EXPECT_EQ(dowel_gmem_create(world, 8, NULL, &gmem), -ECONNRESET);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 JOB_TEST(a_slow_rank_is_not_taken_for_dead, 3)
@@ -147,7 +148,7 @@ JOB_TEST(a_forked_child_neither_acts_for_its_parent_nor_hides_its_death, 2)
         EXPECT_EQ(dowel_barrier(world), -ECONNRESET);
         expect_prompt();
         raise_flag(1);
-        finalize_bereaved();
+        finalize_after_death();
     } else if (fork() == 0) {
         alarm(10);
         FAILS(dowel_barrier(world), -EPERM, "forked child");
@@ -165,7 +166,7 @@ JOB_TEST(a_forked_child_neither_acts_for_its_parent_nor_hides_its_death, 2)
 ONE_NODE_TEST(a_view_stays_good_on_a_broken_team, 2)
 {
     gmem = create(8);
-    line_up();
+    strict_barrier();
     if (rank == 1)
         die();
 
@@ -174,7 +175,7 @@ ONE_NODE_TEST(a_view_stays_good_on_a_broken_team, 2)
     EXPECT_EQ(dowel_gmem_destroy(gmem), -EBUSY);
     EXPECT_EQ(dowel_finalize(world), -EBUSY);
     OK(dowel_release(view));
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 static uint64_t seed;
@@ -205,14 +206,14 @@ static void die_at_random(void)
 
     gmem = create(32);
     delay = (useconds_t)random_below(&random, 5000);
-    line_up();
+    strict_barrier();
     if (rank == (int)(seed % 3))
         start_thread(die_soon, &delay);
     while (!(err = work_until_error(&random)))
         continue;
     EXPECT_EQ(err, -ECONNRESET);
     expect_prompt();
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 static void a_rank_dies_at_a_random_moment(void **state)
@@ -229,12 +230,12 @@ JOB_TEST(a_death_that_parts_the_survivors_is_reported_as_a_death, 3)
     gmem = create(32);
     if (rank == 2)
         obtain(gmem, 0, 16, DOWEL_READWRITE);
-    line_up();
+    strict_barrier();
     if (rank == 2)
         die();
     EXPECT_EQ(dowel_obtain(gmem, 0, 16, DOWEL_READWRITE, &view), -ECONNRESET);
     EXPECT_EQ(rank == 0 ? dowel_barrier(world) : dowel_gmem_resize(gmem, 32), -ECONNRESET);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 JOB_TEST(different_collectives_fail_on_all_ranks_for_good, 3)

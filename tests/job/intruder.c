@@ -5,29 +5,29 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
-#include "base/unix.h"
-#include "base/wait.h"
+#include "os/unix.h"
+#include "os/wait.h"
+#include "shm/rendezvous.h"
 #include "support/job.h"
-#include "transport/shm/rendezvous.h"
 
 enum { NOBODY = 65534, SEGMENTS = 3 };
 
 static enum { INSIDER, OTHER_JOB, OTHER_USER, NOISE } kind;
 
 /* Not the library's connect, which would itself refuse another user's listener. */
-static int call(const struct dw_card *card)
+static int call(const struct dw_peer_info *info)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    const int len = snprintf(address.sun_path + 1, 64, "dowel-%016" PRIx64, card->socket);
+    const int len = snprintf(address.sun_path + 1, 64, "dowel-%016" PRIx64, info->socket);
     const int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
 
     OK(connect(fd, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + 1 + len));
     return fd;
 }
 
-static bool obtains_segments(const struct dw_card *card)
+static bool obtains_segments(const struct dw_peer_info *info)
 {
-    struct dw_hello hello = {DW_PROTOCOL, 1, {card->secret[0], card->secret[1]}};
+    struct dw_hello hello = {DW_PROTOCOL, 1, {info->secret[0], info->secret[1]}};
     int fds[SEGMENTS];
     char token;
 
@@ -36,7 +36,7 @@ static bool obtains_segments(const struct dw_card *card)
     if (kind == OTHER_JOB)
         hello.secret[1] ^= 1;
 
-    const int fd = call(card);
+    const int fd = call(info);
 
     send(fd, &hello, sizeof(hello) - (kind == NOISE), MSG_NOSIGNAL);
 

@@ -1,8 +1,9 @@
 /* A rank for the launcher tests, which checks that the job works or plays the part that it is
  * given.
  *
- * Usage: rank [twice | crash | quit | persist | launcher]
- * With MPI it brings its own allgather, unless told to use the launcher.
+ * Usage: rank [twice | crash | quit | persist | launcher | parent COMMAND]
+ * With MPI it brings its own allgather, unless told to use the launcher. A parent runs the shell
+ * command on rank 0, in the middle of the job.
  */
 #include <dowel/dowel.h>
 
@@ -46,7 +47,7 @@ static void meet_until_lost(struct dowel_team *world)
     _exit(0);
 }
 
-static void run_once(const struct dowel_init_opts *opts, const char *part)
+static void run_once(const struct dowel_init_opts *opts, const char *part, const char *command)
 {
     struct dowel_team *world;
     struct dowel_gmem *gmem;
@@ -63,6 +64,8 @@ static void run_once(const struct dowel_init_opts *opts, const char *part)
         exit(0);
     if (strcmp(part, "persist") == 0)
         meet_until_lost(world);
+    if (rank == 0 && command && system(command)) // NOLINT(cert-env33-c)
+        printf("the child failed\n");
     check(dowel_fetch_add(gmem, 0, rank + 1, NULL));
     check(dowel_sync(gmem));
     check(dowel_get(gmem, 0, &sum, 8));
@@ -84,9 +87,9 @@ int main(int argc, char **argv)
         MPI_Comm_size(MPI_COMM_WORLD, &opts.nranks);
     }
 #endif
-    run_once(&opts, part);
+    run_once(&opts, part, strcmp(part, "parent") == 0 ? argv[2] : NULL);
     if (strcmp(part, "twice") == 0)
-        run_once(&opts, part);
+        run_once(&opts, part, NULL);
 #ifdef WITH_MPI
     MPI_Finalize();
 #endif

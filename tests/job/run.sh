@@ -50,16 +50,16 @@ echo "64 ranks fit in 1,024 descriptors"
 (ulimit -n 1024 && expect 0 "$dowel" run -n 64 "$rank")
 shows 'of 64: sum 2080$' 64
 
-# Starts two ranks, each with a grandchild in a session of its own, and sets $front.
+# Starts two ranks, each with a grandchild in a session of its own, and sets $frontend.
 start_job() {
     : > pids
     set -m
     "$dowel" run -n 2 bash -c "$1"'
         setsid sleep 600 &
-        echo "$PPID" > keeper
+        echo "$PPID" > supervisor
         printf "%s\n" $$ $! >> pids
         while :; do wait; done' > "$out" 2>&1 < /dev/null &
-    front=$!
+    frontend=$!
     set +m
     eventually has_lines pids 4
 }
@@ -75,33 +75,45 @@ all_gone() {
 
 ends_with() {
     local status=0
-    wait "$front" 2> /dev/null || status=$?
+    wait "$frontend" 2> /dev/null || status=$?
     [ "$status" = "$1" ] || fail "status $status, not $1"
 }
 
 echo "signals reach every rank"
 start_job 'trap "echo noted" USR1; trap "echo leaving; exit 0" TERM'
-kill -USR1 "$front"
+kill -USR1 "$frontend"
 eventually has_lines "$out" 2
-kill -TERM "$front"
+kill -TERM "$frontend"
 ends_with 0
 shows '^noted$' 2
 shows '^leaving$' 2
 all_gone || fail "a process outlived the job"
 start_job :
-kill -HUP "$front"
+kill -HUP "$frontend"
 ends_with 129
 all_gone || fail "a process outlived the job"
 
-echo "nothing outlives a kill of the launcher, of its process group, or of its keeper"
-for target in front group keeper; do
+echo "nothing outlives a kill of the launcher, of its process group, or of its supervisor"
+for target in frontend group supervisor; do
     start_job :
     case $target in
-    front) kill -KILL "$front" ;;
-    group) kill -KILL -- "-$front" ;;
-    keeper) kill -KILL "$(cat keeper)" ;;
+    frontend) kill -KILL "$frontend" ;;
+    group) kill -KILL -- "-$frontend" ;;
+    supervisor) kill -KILL "$(cat supervisor)" ;;
     esac
     ends_with 137
-    cat keeper >> pids
+    cat supervisor >> pids
     eventually all_gone
 done
+
+echo "a job's end sends no signal to a stopped process in its caller's orphaned group"
+cat > bystander.sh <<'END'
+sleep 600 &
+trap 'kill -KILL $!' EXIT
+kill -STOP $!
+until grep -q ') T ' /proc/$!/stat; do sleep 0.01; done
+# The rank ends only once its supervisor has left the group.
+"$1" run sh -c 'while [ "$(cut -d " " -f 5 /proc/$PPID/stat)" = "$0" ]; do sleep 0.01; done' $$ &&
+    grep -q ') T ' /proc/$!/stat
+END
+expect 0 setsid -w sh bystander.sh "$dowel"

@@ -4,11 +4,11 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include "shm/rendezvous.h"
 #include "support/job.h"
-#include "transport/shm/rendezvous.h"
 
-/* Runs when this rank has everybody's cards, and before it acts on them. */
-static void (*after_gather)(struct dw_card *cards);
+/* Runs when this rank has every peer's record, and before it acts on them. */
+static void (*after_gather)(struct dw_peer_info *peers);
 
 static int gather_and_meddle(void *ctx, const void *mine, void *all, size_t len)
 {
@@ -85,9 +85,9 @@ JOB_TEST(no_rank_leaves_a_barrier_early, 5)
 
 static int victim;
 
-static void kill_victim(struct dw_card *cards)
+static void kill_victim(struct dw_peer_info *peers)
 {
-    (void)cards;
+    (void)peers;
     if (rank == victim)
         die();
 }
@@ -113,9 +113,9 @@ static void any_rank_may_die_during_start_up(void **state)
     assert_int_equal(count_entries("/dev/shm"), files);
 }
 
-static void stall(struct dw_card *cards)
+static void stall(struct dw_peer_info *peers)
 {
-    (void)cards;
+    (void)peers;
     if (rank == 1)
         await_flag(0);
 }
@@ -130,14 +130,14 @@ PROCESS_TEST(a_stalled_rank_times_the_others_out, 2)
     raise_flag(0);
 }
 
-static void age(struct dw_card *cards)
+static void age(struct dw_peer_info *peers)
 {
-    cards[1].protocol++;
+    peers[1].protocol++;
 }
 
-static void misorder(struct dw_card *cards)
+static void misorder(struct dw_peer_info *peers)
 {
-    cards[0].rank = 1;
+    peers[0].rank = 1;
 }
 
 PROCESS_TEST(ranks_that_cannot_work_together_say_why, 2)

@@ -6,8 +6,8 @@
  * Checks that a held region is never unpinned, and that an ended one is unpinned exactly once. A
  * hit may come by a stale pointer at any time, and its hold may be released from another thread.
  *
- * Leaves out the index, the range and the tag's count of lives, the watcher, slots that entries
- * share, hits under the lock, and any reordering beyond TSO.
+ * Leaves out the index, the range and the tag's generation, the watcher, slots that entries
+ * share, hits under the lock, live entries without DW_KEPT, and any reordering beyond TSO.
  *
  * It ends the entry even if held, which covers eviction and invalidation. */
 
@@ -20,7 +20,8 @@
 #define ORPHANED 2
 #define ENDING 3
 
-/* Each thread buffers stores to one word: a hitter to its slot, and the ender to DW_LIVE. */
+/* Each thread buffers stores to one word: a hitter to its slot, and the ender to the tag, whose
+ * DW_LIVE and DW_KEPT it clears together. */
 byte memory[HITTERS + 1] = { 0, 0, 1 };
 chan buffer[HITTERS + 1] = [2] of { byte };
 #define live memory[ENDER]
@@ -44,7 +45,7 @@ inline unlock()
     d_step { drained(me) -> locked = false }
 }
 
-/* Unpin the entry if is_idle(). The lanes are read one at a time. */
+/* Unpin the entry if is_idle(). The threads' slots are read one at a time. */
 inline settle()
 {
     if
@@ -89,7 +90,7 @@ active [HITTERS] proctype hitter()
             fi;
             hit = false
         };
-        /* A thread with no hold in its lane takes the lock. Handing over drains the buffer too. */
+        /* A thread with no hold in its slot takes the lock. Handing over drains the buffer too. */
         if
         :: d_step { elsewhere -> elsewhere = false };
             release_slowly(-1)

@@ -1,19 +1,21 @@
 /* Read-write views on one part and on two, and updates. Three threads make four claims.
  *
- * Follows src/gmem/range_lock.[ch], guard.[ch], lock() in view.c, and src/transport/shm/latch.[ch].
+ * Follows src/lock/range.[ch], line.c and guard.[ch], and lock() in src/gmem/view.c.
  *
- * Checks that overlapping ranges exclude each other, that no thread is left waiting, and that equal
- * ranges are served in turn. For ranges on two parts, that last holds only until a different range
+ * Checks that overlapping ranges exclude each other, that no thread is left waiting, that a claim is
+ * woken only when it waits in no table, and that equal ranges are served in turn.
+ * For ranges on two parts, that last holds only until a different range
  * competes with them: define STRICT_TURNS to see one overtaken.
  *
- * Leaves out deaths, other nodes, running out of cells, and weak memory. A bell has no timed nap,
- * which would hide a lost wake-up. A latch is a plain mutex, since its sleepers do rely on naps.
- * Updates are in part 0 only. The inline fast paths are taken as cases of the general ones. */
+ * Leaves out deaths, other nodes, running out of cells, and weak memory. A sleep has no time-out,
+ * which would hide a lost wake-up. A latch is a plain mutex (see latch.pml), and the trees are
+ * one list. Updates are in part 0 only. The inline fast paths are taken as cases of the general
+ * ones. */
 
 #define N 3
 #define me _pid
 
-/* A range is a set of three bytes: two in part 0, and one in part 1. Each part has one stripe. */
+/* A range is a set of three bytes: two in part 0, and one in part 1. Part 0 has one stripe. */
 #define FIRST 1
 #define SECOND 2
 #define LOW 3
@@ -27,10 +29,6 @@
 #define OFFERED 3
 #define HELD 4
 
-#define QUIET 0
-#define ASLEEP 1
-#define RUNG 2
-
 typedef Table {
     bool latch;
     byte count;
@@ -39,20 +37,26 @@ typedef Table {
 };
 
 Table table[2];
-bool stripe[2];
+bool stripe;
 byte range[N];
 bool is_view[N];
-byte bell[N];
+byte clear; /* What part 0's stripe knows to have no view. */
+
+/* A claimant's cell. It has one sleeper, so its event count need only tell whether the last key is good. */
+byte missing[N];
+bool keyed[N];
 bool in_futex[N];
 
 byte in_use; /* The bytes that are being changed. */
 bool mixed;  /* A range has been claimed that overlaps BOTH and differs from it. */
 
 /* These live within one d_step. */
-hidden byte p, i, j, other, was;
+hidden byte p, i, j, other, was, round;
 
 #define blocks(p, t, u) (t != u && table[p].state[u] >= OFFERED && (range[t] & range[u]))
 #define in_the_way(p, t) (blocks(p, t, 0) || blocks(p, t, 1) || blocks(p, t, 2))
+#define granted(u) (table[0].state[u] >= OFFERED -> range[u] : 0)
+#define all_granted (granted(0) | granted(1) | granted(2))
 #define view_blocks(u) (is_view[u] && blocks(0, me, u))
 
 inline take(word)
@@ -72,37 +76,71 @@ inline enter()
     fi
 }
 
-inline leave()
-{
-    d_step { table[0].latch = (touches(0) -> false : table[0].latch) };
-    d_step { table[1].latch = (touches(1) -> false : table[1].latch) };
-    do
-    :: d_step {
-           sleepers ->
-           other = (sleepers & 4 -> 2 : (sleepers & 2 -> 1 : 0));
-           sleepers = sleepers & ~(1 << other);
-           in_futex[other] = false
-       }
-    :: else -> break
-    od
-}
-
 inline offer()
 {
     for (j : 0 .. table[p].count - 1) {
         other = table[p].list[j];
         if
-        :: table[p].state[other] == WAITING && (range[other] & range[me]) &&
-           !in_the_way(p, other) ->
+        :: table[p].state[other] == WAITING && !in_the_way(p, other) ->
             table[p].state[other] = OFFERED;
-            sleepers = sleepers | (bell[other] == ASLEEP) << other;
-            bell[other] = RUNG
+            missing[other]--;
+            if
+            :: missing[other] -> offers = offers | 1 << (N * p + other)
+            :: else ->
+                assert(table[1 - p].state[other] != WAITING);
+                to_wake = to_wake | 1 << other
+            fi
         :: else
         fi
     }
 }
 
-/* Whoever waits has something in its way, whose going will ring it. */
+/* One round of settle_offers(). */
+inline settle()
+{
+    round = offers;
+    offers = 0;
+#ifndef BREAK_OFFERS_STAY
+    for (i : 0 .. 2 * N - 1) {
+        if
+        :: (round >> i & 1) && missing[i % N] ->
+            p = i / N;
+            table[p].state[i % N] = IDLE;
+            offer()
+        :: else
+        fi
+    };
+#endif
+    /* No claim keeps bytes from others while it waits. */
+    for (i : 0 .. N - 1) {
+        for (p : 0 .. 1) {
+            assert(!(round >> (N * p + i) & 1) || table[p].state[i] != OFFERED || !missing[i])
+        }
+    };
+    skip
+}
+
+inline leave()
+{
+    do
+    :: d_step { offers -> settle() }
+    :: else -> break
+    od;
+    table[1].latch = (touches(1) -> false : table[1].latch);
+    d_step { table[0].latch = (touches(0) -> false : table[0].latch) };
+    do
+    :: d_step {
+           to_wake ->
+           other = (to_wake & 4 -> 2 : (to_wake & 2 -> 1 : 0));
+           to_wake = to_wake & ~(1 << other);
+           in_futex[other] = in_futex[other] && !keyed[other];
+           keyed[other] = false
+       }
+    :: else -> break
+    od
+}
+
+/* Whoever waits has something in its way, whose going will wake it. */
 inline check_waiters()
 {
     for (p : 0 .. 1) {
@@ -134,18 +172,19 @@ inline accept()
     check_turn();
     table[0].state[me] = (touches(0) -> HELD : UNUSED);
     table[1].state[me] = (touches(1) -> HELD : UNUSED);
-    bell[me] = QUIET;
+    keyed[me] = false;
     held = true
 }
 
 inline stand_back()
 {
-    bell[me] = QUIET;
+    missing[me] = 0;
     for (p : 0 .. 1) {
         if
         :: touches(p) ->
             was = table[p].state[me];
             table[p].state[me] = (in_the_way(p, me) -> WAITING : IDLE);
+            missing[me] = missing[me] + (table[p].state[me] == WAITING);
 #ifndef BREAK_NO_HANDING_ON
             if
             :: was == OFFERED -> offer()
@@ -171,17 +210,25 @@ inline append()
     }
 }
 
-inline await_bell()
+/* A late wake-up, meant for an earlier sleep, leads to another look at the cell. */
+inline await_offers()
 {
-    if
-    :: d_step { bell[me] == QUIET -> bell[me] = ASLEEP };
-        d_step { in_futex[me] = (bell[me] == ASLEEP) };
+    do
+    :: !missing[me] -> break
+    :: else ->
+        keyed[me] = true;
+#ifndef BREAK_NO_SECOND_LOOK
+        if
+        :: !missing[me] -> break
+        :: else
+        fi;
+#endif
+        in_futex[me] = keyed[me];
         !in_futex[me]
-    :: bell[me] != QUIET
-    fi
+    od
 }
 
-/* dw_range_acquire(). A late wake-up, meant for an earlier sleep, leads to another look. */
+/* dw_range_acquire(). */
 inline acquire()
 {
     do
@@ -201,11 +248,11 @@ inline acquire()
         :: held -> break
         :: else
         fi;
-        await_bell();
+        await_offers();
         if
-        :: d_step { bell[me] == RUNG && range[me] != BOTH -> accept() };
+        :: atomic { range[me] != BOTH -> d_step { accept() } };
             break
-        :: bell[me] != RUNG || range[me] == BOTH
+        :: range[me] == BOTH
         fi
     od
 }
@@ -242,10 +289,26 @@ inline change_bytes()
     in_use = in_use & ~range[me]
 }
 
-inline drain(part)
+inline cut()
+{
+#ifndef BREAK_NO_CUT
+    clear = clear & ~range[me];
+#endif
+    stripe = false
+}
+
+inline drain()
 {
     if
-    :: touches(part) && stripe[part] -> take(stripe[part]); stripe[part] = false
+    :: touches(0) ->
+        if
+        :: stripe -> take(stripe); cut()
+        :: else ->
+            if
+            :: clear & range[me] -> take(stripe); cut()
+            :: else
+            fi
+        fi
     :: else
     fi
 }
@@ -253,17 +316,22 @@ inline drain(part)
 /* dw_guard_try(), in part 0. dw_table_quiet() is two loads. */
 inline guard_try()
 {
-    take(stripe[0]);
-    guarded = !table[0].latch;
-    guarded = guarded && table[0].count == 0;
+    take(stripe);
+    if
+    :: clear & range[me] -> guarded = true
+    :: else ->
+        guarded = !table[0].latch;
+        guarded = guarded && !all_granted
+    fi;
     if
     :: !guarded ->
         take(table[0].latch);
         d_step {
             guarded = !(view_blocks(0) || view_blocks(1) || view_blocks(2));
+            clear = (guarded -> LOW & ~all_granted | range[me] : clear);
             table[0].latch = false
         };
-        stripe[0] = guarded
+        stripe = guarded
     :: else
     fi
 }
@@ -271,7 +339,7 @@ inline guard_try()
 active [N] proctype thread()
 {
     byte claims = (_pid == 0 -> 2 : 1);
-    byte sleepers;
+    byte offers, to_wake;
     bool held, guarded;
 
     do
@@ -297,8 +365,7 @@ active [N] proctype thread()
         if
         :: is_view[me] ->
 #ifndef BREAK_NO_DRAIN
-            drain(0);
-            drain(1);
+            drain();
 #endif
             change_bytes()
         :: !is_view[me] && held -> guard_try(); assert(guarded)
@@ -309,7 +376,7 @@ active [N] proctype thread()
         :: else
         fi;
         if
-        :: guarded -> change_bytes(); stripe[0] = false
+        :: guarded -> change_bytes(); stripe = false
         :: else
         fi;
         d_step { range[me] = 0; is_view[me] = false; guarded = false }

@@ -36,13 +36,13 @@ JOB_TEST(an_owner_outlives_a_sender_whose_messages_it_has_not_read, 3)
     await_death();
     if (rank == 2) {
         usleep(100000);
-        OK(kill(owner, SIGCONT));
+        continue_process(owner);
     }
     EXPECT_EQ(dowel_barrier(world), -ECONNRESET);
     OK(dowel_fetch_add(gmem, 0, 0, &sum));
     EXPECT(sum >= 3 && sum <= 3 + BACKLOG);
     count_to(0, 2);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 int main(void)

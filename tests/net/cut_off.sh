@@ -32,4 +32,4 @@ shows '^rank . lost its team: Connection reset' 4
 shows 'did not answer within DOWEL_TIMEOUT'
 
 expect failure "${launch[@]}" "$1"
-shows 'on host[01]: cannot reach rank . on host[01] at 10\.78\.0\.[12], for [a-z]+ on wire0'
+shows 'on host[01]: cannot reach the job.s rank . on host[01] at 10\.78\.0\.[12], for [a-z]+ on wire0'

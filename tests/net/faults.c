@@ -12,10 +12,11 @@ JOB_TEST(an_owner_dies, 6)
     const struct dowel_dim dim = {4, 8, 16};
     struct dowel_request request;
     struct dowel_view *view;
+    int64_t sum;
     int err = 0;
 
     gmem = create(rank <= 1 ? MIB : 0);
-    line_up();
+    strict_barrier();
     if (rank == 0) {
         usleep(20000);
         die();
@@ -39,9 +40,11 @@ JOB_TEST(an_owner_dies, 6)
     /* The other parts still work. */
     OK(dowel_fetch_add(gmem, MIB, 1, NULL));
     count_to(0, 5);
-    EXPECT_EQ(read_word(gmem, MIB), 5);
+    /* TSan would take a plain read by the owner for a race with its helper. */
+    OK(dowel_fetch_add(gmem, MIB, 0, &sum));
+    EXPECT_EQ(sum, 5);
     count_to(1, 5);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 JOB_TEST(a_put_that_returned_and_never_arrived_fails_the_flush, 2)
@@ -49,7 +52,7 @@ JOB_TEST(a_put_that_returned_and_never_arrived_fails_the_flush, 2)
     gmem = create(8);
 
     if (rank == 1)
-        doom();
+        expect_to_be_killed();
 
     const pid_t owner = pid_of(1);
 
@@ -60,7 +63,7 @@ JOB_TEST(a_put_that_returned_and_never_arrived_fails_the_flush, 2)
     OK(kill(owner, SIGKILL));
     FAILS(dowel_flush(gmem), -ECONNRESET, "an earlier put or release failed");
     EXPECT_EQ(dowel_flush(gmem), -ECONNRESET);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 JOB_TEST(a_holder_dies_and_its_owners_live, 6)
@@ -72,7 +75,7 @@ JOB_TEST(a_holder_dies_and_its_owners_live, 6)
     if (rank == 0)
         obtain(gmem, 24, 16, DOWEL_READWRITE);
     OK(dowel_flush(gmem));
-    line_up();
+    strict_barrier();
     if (rank == 0) {
         usleep(50000);
         die();
@@ -90,7 +93,7 @@ JOB_TEST(a_holder_dies_and_its_owners_live, 6)
     OK(dowel_release(obtain(gmem, 0, 24, DOWEL_READWRITE)));
     OK(dowel_fetch_add(gmem, 40, 1, NULL));
     count_to(0, 5);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 static void *take_and_release(void *unused)
@@ -105,10 +108,11 @@ JOB_TEST(a_rank_that_dies_waiting_is_passed_over, 3)
 
     struct dowel_view *const view = rank ? NULL : obtain(gmem, 0, 16, DOWEL_READWRITE);
 
-    line_up();
+    strict_barrier();
     if (rank == 2) {
         start_waiter(gmem, take_and_release, NULL);
         start_waiter(gmem, take_and_release, NULL);
+        await_sleeping_threads();
         die();
     }
     await_death();
@@ -118,7 +122,7 @@ JOB_TEST(a_rank_that_dies_waiting_is_passed_over, 3)
     take_and_release(NULL);
     expect_prompt();
     count_to(0, 2);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 /* Ranks 2 and 3 never talk to the dead, and the one that would have noticed dies with them. */
@@ -131,7 +135,7 @@ JOB_TEST(neighbours_that_die_together_are_all_noticed, 7)
                         : rank == 3 || rank == 5 ? 1
                                                  : -1,
                         0, &pair));
-    line_up();
+    strict_barrier();
     if (rank >= 4)
         die();
     if (pair) {
@@ -139,7 +143,7 @@ JOB_TEST(neighbours_that_die_together_are_all_noticed, 7)
         expect_prompt();
     }
     count_to(1, 4);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 static void join_with_timeout(const char *seconds)
@@ -182,14 +186,14 @@ PROCESS_TEST(a_get_that_timed_out_never_touches_its_buffer, 2)
     if (rank == 0) {
         stop_process(owner);
         FAILS(dowel_get(gmem, MIB, bytes, MIB), -ECONNRESET, "DOWEL_TIMEOUT");
-        OK(kill(owner, SIGCONT));
+        continue_process(owner);
         await_flag(1);
         expect_filled(bytes, MIB, 0);
     } else {
         EXPECT_EQ(dowel_barrier(world), -ECONNRESET);
         raise_flag(1);
     }
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 /* Rank 0 gives up on rank 1, which then wakes and finds nobody answering. */
@@ -207,7 +211,7 @@ PROCESS_TEST(a_rank_that_was_taken_for_dead_takes_no_other_with_it, 3)
         stop_process(sleeper);
         EXPECT_EQ(dowel_fetch_add(gmem, 8, 1, NULL), -ECONNRESET);
         usleep(300000);
-        OK(kill(sleeper, SIGCONT));
+        continue_process(sleeper);
         raise_flag(0);
     } else if (rank == 1) {
         await_flag(0);
@@ -221,7 +225,7 @@ PROCESS_TEST(a_rank_that_was_taken_for_dead_takes_no_other_with_it, 3)
         OK(dowel_barrier(pair));
     }
     count_to(0, 3);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 JOB_TEST(a_flush_that_fails_still_ends_the_other_requests, 3)
@@ -233,7 +237,7 @@ JOB_TEST(a_flush_that_fails_still_ends_the_other_requests, 3)
     gmem = create(rank == 2 ? sizeof(bytes) : 8);
     memset(dowel_gmem_local(gmem), 1, dowel_gmem_size(gmem, rank));
     if (rank == 1)
-        doom();
+        expect_to_be_killed();
 
     const pid_t victim = pid_of(1);
 
@@ -249,7 +253,7 @@ JOB_TEST(a_flush_that_fails_still_ends_the_other_requests, 3)
         EXPECT_EQ(bytes[sizeof(bytes) - 1], 1);
     }
     count_to(0, 2);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 /* No survivor is a power of two away from the other. */
@@ -260,12 +264,12 @@ JOB_TEST(two_survivors_learn_of_every_death, 8)
     gmem = create(rank == 3 ? 8 : 0);
     if (rank == 1)
         obtain(gmem, 0, 8, DOWEL_READWRITE);
-    line_up();
+    strict_barrier();
     if (rank != 0 && rank != 3)
         die();
     EXPECT_EQ(dowel_obtain(gmem, 0, 8, DOWEL_READWRITE, &view), -ECONNRESET);
     count_to(1, 2);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 /* Ranks 0 and 1 share a node. */
@@ -276,7 +280,7 @@ static void wait_behind_a_lock_that_nobody_serves(void)
     gmem = create(8);
     if (rank == 2)
         view = obtain(gmem, 0, 8, DOWEL_READWRITE);
-    line_up();
+    strict_barrier();
     if (rank == 3)
         die();
     EXPECT_EQ(dowel_barrier(world), -ECONNRESET);
@@ -287,7 +291,7 @@ static void wait_behind_a_lock_that_nobody_serves(void)
     count_to(1, 3);
     if (view)
         dowel_release(view);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 static void an_owner_that_gives_up_a_memory_fails_those_in_line(void **state)

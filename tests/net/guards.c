@@ -2,9 +2,9 @@
 #include <arpa/inet.h>
 #include <signal.h>
 
-#include "gmem/batch.h"
+#include "gmem/part/remote.h"
+#include "net/state.h"
 #include "support/job.h"
-#include "transport/fabric/state.h"
 
 static struct dowel_gmem *gmem;
 
@@ -57,7 +57,7 @@ JOB_TEST(connections_open_on_first_use, 16)
 
     const size_t before = find_sockets(NULL, NULL);
 
-    /* Two listeners, a lifeline, and the leaders a power of two away. */
+    /* Two listeners, a keepalive socket, and the leaders a power of two away. */
     EXPECT(before <= 3 + 9);
     count_to(0, nranks);
     for (int owner = 0; rank == 0 && owner < nranks; owner++)
@@ -68,69 +68,77 @@ JOB_TEST(connections_open_on_first_use, 16)
 
 static int ask(enum dw_gmem_verb verb, const void *body, size_t len)
 {
-    struct dw_errand *errand;
-    struct dw_batch batch;
+    struct dw_request awaited = {0};
 
-    OK(dw_errand_create(gmem, &gmem->parts[1], len, &errand));
-    memcpy(errand->op->body, body, len);
-    dw_batch_enter(dw_batch_begin(gmem, &batch, true));
-    dw_errand_request(gmem, &batch, errand, verb, len, 0);
-    return dw_batch_end(&batch, 0, NULL);
+    OK(dw_remote_order(
+        gmem, dw_gmem_part(gmem, 1),
+        &(struct dw_order){.verb = verb, .head = body, .head_len = len, .awaited = &awaited}));
+    return dw_request_finish(gmem, &awaited);
 }
 
 struct scatter {
-    struct dw_parcel head;
-    struct dw_run run;
+    struct dw_transfer_head head;
+    uint64_t place;
+    struct dw_wire_series series;
     int64_t data[2];
 };
 
+static struct scatter scatter_at(uint64_t at, struct dw_wire_series series, int64_t value)
+{
+    return (struct scatter){{.type = DOWEL_INT64}, at << DW_RUN_LEN_BITS, series, {value, value}};
+}
+
 JOB_TEST(a_message_out_of_bounds_changes_nothing, 3)
 {
-    static const struct dw_run bad[] = {
-        {56, 8, 8, 2}, {120, 8, 8, 2}, {64, -8ULL, 8, 2}, {64, 1ULL << 63, 4, 3},
-        {64, 8, 8, 3}, {64, 8, 0, 2},  {-8ULL, 8, 16, 1}, {64, 8, UINT32_MAX, UINT32_MAX},
+    static const struct {
+        uint64_t at;
+        struct dw_wire_series series;
+    } bad[] = {
+        {64, {8, 2, 0}},         {56, {8, 2, 8}},  {0, {8, 2, -8ULL}},
+        {0, {4, 3, 1ULL << 63}}, {0, {8, 3, 8}},   {0, {0, 2, 8}},
+        {-8ULL, {16, 1, 8}},     {49, {16, 1, 0}}, {0, {UINT32_MAX, UINT32_MAX, 8}},
     };
-    struct scatter message = {.head.type = DOWEL_INT64, .data = {7, 7}};
+    struct scatter message;
 
     gmem = create(64);
     for (size_t i = 0; rank == 0 && i < COUNT(bad); i++) {
-        message.run = bad[i];
-        FAILS(ask(DW_SCATTER, &message, sizeof(message)), -EPROTO, "malformed, or out of range");
-        EXPECT_EQ(ask(DW_ACCUMULATE, &message, sizeof(message)), -EPROTO);
+        message = scatter_at(bad[i].at, bad[i].series, 7);
+        FAILS(ask(DW_PUT, &message, sizeof(message)), -EPROTO, "malformed, or out of range");
+        EXPECT_EQ(ask(DW_ADD, &message, sizeof(message)), -EPROTO);
     }
     if (rank == 0) {
-        const struct dw_atomic_order beyond = {128, 0, 7, 0, 8};
-        const struct dw_lock_order as_another = {64, 72, 1, 2, DW_LOCK_FIRST_LOOK};
+        const struct dw_atomic_order beyond = {1, 128, {DOWEL_ATOMIC_ADD, 8, 0, 7}, 0, 0, 0};
+        const struct dw_lock_order as_another = {{64, 72}, 1, 2, DW_LOCK_JOIN, 0};
 
         EXPECT_EQ(ask(DW_ATOMIC, &beyond, sizeof(beyond)), -EPROTO);
-        EXPECT_EQ(ask(DW_LOOK, &as_another, sizeof(as_another)), -EPROTO);
+        EXPECT_EQ(ask(DW_LOCK, &as_another, sizeof(as_another)), -EPROTO);
         EXPECT_EQ(ask(99, &beyond, sizeof(beyond)), -EPROTO);
     }
     OK(dowel_barrier(world));
     expect_filled(dowel_gmem_local(gmem), 64, 0);
     OK(dowel_barrier(world));
-    message.run = (struct dw_run){64, 56, 8, 2};
+    message = scatter_at(0, (struct dw_wire_series){8, 2, 56}, 7);
     if (rank == 0)
-        OK(ask(DW_SCATTER, &message, sizeof(message)));
+        OK(ask(DW_PUT, &message, sizeof(message)));
     OK(dowel_barrier(world));
     EXPECT_EQ(read_word(gmem, 120), 7);
 }
 
-/* As a note, so that nothing waits for the reply. The next message reuses its number. */
-static void put_by_note(int64_t value, uint64_t secret_change, uint16_t version_change)
+/* As a control record, so that nothing waits for a reply. The next message reuses its number. */
+static void put_by_control(int64_t value, uint64_t secret_change, uint16_t version_change)
 {
-    const struct scatter message = {.run = {8, 0, 8, 1}, .data = {value}};
-    struct dw_net *const net = world->job->net;
+    const struct scatter message = scatter_at(0, (struct dw_wire_series){8, 1, 0}, value);
+    struct dw_net *const net = world->net;
     const struct dw_header honest = net->own;
 
     dw_net_enter(net);
     net->own.secret[1] ^= secret_change;
     net->own.version += version_change;
-    dw_net_tell(net, (struct dw_target){1, DW_SCATTER, gmem->remote->contacts[1].port}, &message,
-                sizeof(message) - 8);
+    dw_net_send(net, (struct dw_target){1, DW_PUT, dw_gmem_part(gmem, 1)->port}, &message,
+                sizeof(message) - 8, NULL, 0, NULL);
     net->own.secret[1] = honest.secret[1];
     net->own.version = honest.version;
-    net->peers[1].sent -= secret_change || version_change;
+    dw_peer_at(net, 1)->sent -= secret_change || version_change;
     dw_net_leave(net);
 }
 
@@ -140,9 +148,9 @@ JOB_TEST(a_message_without_the_secret_or_of_another_version_is_dropped, 2)
 
     gmem = create(8);
     if (rank == 0) {
-        put_by_note(5, 0, 0);
-        put_by_note(6, 1, 0);
-        put_by_note(7, 0, 1);
+        put_by_control(5, 0, 0);
+        put_by_control(6, 1, 0);
+        put_by_control(7, 0, 1);
         OK(dowel_fetch_add(gmem, 8, 0, &before));
         EXPECT_EQ(before, 5);
     }
@@ -155,7 +163,7 @@ JOB_TEST(each_memory_has_a_key_of_its_own_that_cannot_be_guessed, 2)
     uint64_t last = 0;
 
     for (int i = 0; i < 8; i++) {
-        const uint64_t key = create(8)->remote->contacts[rank].reach.key;
+        const uint64_t key = create(8)->locks.parts.by_rank[rank].mr.key;
 
         EXPECT(key != last);
         bits |= i ? key ^ last : 0;

@@ -2,9 +2,9 @@
  * moves the wrong bytes. */
 #include <sys/mman.h>
 
+#include "job/job.h"
+#include "net/state.h"
 #include "support/job.h"
-#include "team/team.h"
-#include "transport/fabric/state.h"
 
 #define LEN (256 * KIB)
 

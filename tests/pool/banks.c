@@ -1,6 +1,7 @@
 /* Banked buffers. */
 #include <sched.h>
 
+#include "pool/banks.h"
 #include "support/fake_domain.h"
 #include "support/job.h"
 
@@ -210,9 +211,45 @@ PROCESS_TEST(threads_get_each_buffer_once_in_each_generation, 1)
     EXPECT_EQ(step.starts, TAKES);
 }
 
+static int count_step(void *count, uint32_t bank, uint64_t generation)
+{
+    (void)bank, (void)generation;
+    ++*(int *)count;
+    return 0;
+}
+
+PROCESS_TEST(a_release_does_not_search_a_long_bank_from_its_start, 1)
+{
+    enum { LONG = 1000 };
+    static struct dowel_buffer out[LONG];
+    struct dowel_banks *ring;
+    int steps = 0;
+    const struct dowel_banks_opts opts = {.size = sizeof(opts),
+                                          .banks = 1,
+                                          .buffers_per_bank = LONG,
+                                          .buffer_size = 64,
+                                          .start = count_step,
+                                          .test = count_step,
+                                          .ctx = &steps};
+
+    OK(dowel_banks_create(&opts, &ring));
+    for (int generation = 0; generation < 3; generation++) {
+        for (size_t i = 0; i < LONG; i++)
+            OK(dowel_banks_take(ring, &out[i]));
+        for (int i = 0; i < LONG; i++) {
+            EXPECT_EQ(steps, 2 * generation);
+            OK(dowel_banks_release(ring, &out[i]));
+            EXPECT(i < 20 || (int64_t)generation * LONG + i - (int64_t)ring->known_back[0] < 20);
+        }
+        EXPECT_EQ(steps, 2 * generation + 1);
+    }
+    OK(dowel_banks_destroy(ring));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_release_does_not_search_a_long_bank_from_its_start),
         cmocka_unit_test(buffers_come_in_ring_order_with_their_place),
         cmocka_unit_test(a_bank_is_reused_only_when_all_its_buffers_are_back),
         cmocka_unit_test(and_when_its_step_has_finished),

@@ -92,11 +92,11 @@ PROCESS_TEST(an_attach_that_fails_midway_undoes_only_its_own_pins, 1)
     char *const blocks[] = {alloc(128 * KIB, 0), alloc(128 * KIB, 0), alloc(128 * KIB, 0)};
     void *never;
 
-    fakes[2].room = 256 * KIB;
+    fakes[2].max_bytes = 256 * KIB;
     FAILS(dowel_pool_attach(pool, late, 2, DOWEL_REMOTE_READ), -ENOMEM, "cannot pin");
     EXPECT(fakes[0].unpins == 0 && fakes[1].pins == 3 && fakes[1].bytes == 0 &&
            fakes[2].bytes == 0);
-    fakes[2].room = 0;
+    fakes[2].max_bytes = 0;
     OK(dowel_pool_attach(pool, late, 2, DOWEL_REMOTE_READ));
     FAILS(dowel_pool_alloc(pool, MIB, 0, &never), -E2BIG, "pins at once");
     EXPECT(fakes[0].bytes == 384 * KIB && fakes[1].bytes == 384 * KIB);
@@ -108,7 +108,7 @@ PROCESS_TEST(an_attach_that_fails_midway_undoes_only_its_own_pins, 1)
 PROCESS_TEST(arenas_shrink_to_what_a_domain_allows, 1)
 {
     set_up(0, 0);
-    fakes[2].room = 100 * KIB;
+    fakes[2].max_bytes = 100 * KIB;
     OK(dowel_pool_attach(pool, &fakes[2].domain, 1, 0));
     OK(dowel_pool_free(pool, alloc(1000, 0)));
     EXPECT_EQ(stats().arena_bytes, 64 * KIB);

@@ -1,6 +1,7 @@
 #include "faults.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -64,6 +65,7 @@ WRAP(reallocarray, 0, ENOMEM)
 WRAP(aligned_alloc, 0, ENOMEM)
 WRAP(strndup, 0, ENOMEM)
 WRAP(fopen, 0, EMFILE)
+WRAP(opendir, 0, EMFILE)
 WRAP(dlopen, 0, ENOMEM)
 WRAP(getifaddrs, -1, ENOMEM)
 WRAP(pthread_create, EAGAIN, EAGAIN)
@@ -77,9 +79,10 @@ WRAP(epoll_create1, -1, EMFILE)
 WRAP(eventfd, -1, EMFILE)
 WRAP(fallocate, -1, ENOSPC)
 WRAP(fchmod, -1, EPERM)
-WRAP(fcntl, -1, ENOLCK)
 WRAP(fstat, -1, ENOMEM)
+WRAP(fstatfs, -1, ENOMEM)
 WRAP(ftruncate, -1, ENOSPC)
+WRAP(getpeername, -1, ENOBUFS)
 WRAP(getrandom, -1, ENOSYS)
 WRAP(getsockname, -1, ENOBUFS)
 WRAP(getsockopt, -1, ENOBUFS)
@@ -92,6 +95,9 @@ WRAP(open, -1, EMFILE)
 WRAP(pipe2, -1, EMFILE)
 WRAP(poll, -1, ENOMEM)
 WRAP(ppoll, -1, ENOMEM)
+WRAP(pread, -1, EIO)
+WRAP(process_vm_readv, -1, ENOMEM)
+WRAP(process_vm_writev, -1, ENOMEM)
 WRAP(read, -1, EIO)
 WRAP(recv, -1, ENOMEM)
 WRAP(recvmsg, -1, ENOMEM)
@@ -101,8 +107,10 @@ WRAP(sendmsg, -1, ENOBUFS)
 WRAP(setsockopt, -1, ENOMEM)
 WRAP(socket, -1, EMFILE)
 WRAP(stat, -1, ENOMEM)
+WRAP(timerfd_create, -1, EMFILE)
 
 int __real_epoll_ctl(int set, int operation, int fd, struct epoll_event *event);
+long __real_fcntl(PARAMETERS);
 long __real_syscall(long number, PARAMETERS);
 void *__real_mmap(void *addr, size_t len, int protection, int flags, int fd, off_t offset);
 int __real_munmap(void *addr, size_t len);
@@ -113,6 +121,14 @@ int __wrap_epoll_ctl(int set, int operation, int fd, struct epoll_event *event)
     return operation == EPOLL_CTL_ADD && strikes("epoll_ctl", ENOMEM)
                ? -1
                : __real_epoll_ctl(set, operation, fd, event);
+}
+
+/* A descriptor's flags need nothing, and a search for a provider's sockets reads thousands. */
+long __wrap_fcntl(PARAMETERS)
+{
+    return (int)b != F_GETFD && (int)b != F_SETFD && strikes("fcntl", ENOLCK)
+               ? -1
+               : __real_fcntl(a, b, c, d, e, f);
 }
 
 /* A futex cannot fail for want of anything. */

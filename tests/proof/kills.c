@@ -20,7 +20,7 @@ static void schedule_death(void)
     const struct itimerspec when = {.it_value.tv_nsec = delay_ns};
     timer_t timer;
 
-    doom();
+    expect_to_be_killed();
     OK(timer_create(CLOCK_MONOTONIC, &event, &timer) || timer_settime(timer, 0, &when, NULL));
 }
 
@@ -104,7 +104,7 @@ static void work_until_somebody_dies(void)
     EXPECT(rank != victim);
     EXPECT(err == -ECONNRESET || (!world && err == -EHOSTUNREACH));
     if (world)
-        finalize_bereaved();
+        finalize_after_death();
     EXPECT_EQ(count_own_descriptors(), descriptors);
 }
 

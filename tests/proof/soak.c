@@ -5,10 +5,10 @@
 #include <time.h>
 
 #include "holdings.h"
+#include "job/job.h"
+#include "net/net.h"
 #include "support/fake_domain.h"
 #include "support/job.h"
-#include "team/team.h"
-#include "transport/fabric/net.h"
 
 static int seconds = 4;
 static uint64_t seed;

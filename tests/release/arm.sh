@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Cross-build for aarch64, and run the kernels' and the single-process tests under qemu-user, which
-# shows nothing of Arm's memory ordering. Usage: arm.sh SOURCE_DIR WORK_DIR
+# Cross-build for aarch64, and run the suites of one node under qemu-user, which shows nothing of
+# Arm's memory ordering. Usage: arm.sh SOURCE_DIR WORK_DIR
 # shellcheck source=tests/support/common.sh
 . "$(dirname "$0")/../support/common.sh"
 work=$2
@@ -20,7 +20,9 @@ if [ ! -d "$work/cmocka" ]; then
     mv "$scratch/cmocka" "$work"
 fi
 
-programs=(test_base_simd test_cache_semantics test_domain_domain test_pool_banks test_pool_pool)
+programs=(test_simd_kernels test_cache_semantics test_domain_domain test_pool_banks test_pool_pool
+    test_gmem_{accumulate,bad_input,lifecycle,nonblocking,random,transfer,views}
+    test_team_{collectives,mistakes,split})
 expect 0 cmake -S "$1" -B "$work/build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_C_FLAGS_RELWITHDEBINFO=-O2 \
     -DDOWEL_STRICT=ON -DDOWEL_BUILD_INTEGRATIONS=OFF \
@@ -28,7 +30,7 @@ expect 0 cmake -S "$1" -B "$work/build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM
     -DCMOCKA_LIBRARY="$work/cmocka/usr/lib/aarch64-linux-gnu/libcmocka.so"
 expect 0 cmake --build "$work/build" -j "$(nproc)" --target dowel_cli dowel dowel-hooks "${programs[@]}"
 for program in "${programs[@]}"; do
-    echo "$program"
+    echo "$program, after $SECONDS s"
     expect 0 env DOWEL_TEST_QEMU_USER=1 qemu-aarch64 -L /usr/aarch64-linux-gnu "$work/build/bin/$program"
     shows 'PASSED'
     grep '^skipped: ' "$out" || true

@@ -20,7 +20,7 @@ runs() {
 
 echo "the README shows the example that is tested"
 # shellcheck disable=SC2016
-sed -n '/^```c$/,/^```$/p' "$source_dir/README.md" | sed '1d;$d' > hello.c
+sed -n '/^```c$/,/^```$/{p;/^```$/q}' "$source_dir/README.md" | sed '1d;$d' > hello.c
 expect 0 diff hello.c "$source_dir/examples/hello.c"
 
 echo "pkg-config"
@@ -74,6 +74,32 @@ if [ -e "$libdir/libdowel-armci.so" ]; then
     expect 0 mpicc "$source_dir/tests/armci/calls.c" -o alone -I "$libdir/dowel/armci/include" \
         -L "$libdir/dowel/armci/lib" -larmci
     expect_lines '^passed' 1 ./alone
+fi
+
+if [ -e "$libdir/libdowel-shmem.so" ]; then
+    echo "OpenSHMEM, by pkg-config and CMake, and by PATH from a prefix with an awkward name"
+    ring=$source_dir/tests/shmem/tools_ring.c
+    rings() {
+        expect 0 env PATH="$1/bin:$PATH" oshrun -n 3 "$2"
+        shows '^PE . of 3: sum 6$' 3
+    }
+
+    expect 0 find "$prefix" '(' -name 'osh*' -o -name '*shmem*.h' ')' -not -path '*/dowel/shmem/*'
+    shows . 0
+    tools=$(pkg-config --variable=shmem_prefix dowel-shmem)
+    read -r -a flags < <(pkg-config --cflags --libs dowel-shmem)
+    expect 0 cc "$ring" "${flags[@]}" -o ring
+    rings "$tools" ./ring
+    printf 'add_executable(ring "%s")\ntarget_link_libraries(ring dowel::shmem)\n' "$ring" \
+        >> CMakeLists.txt
+    expect 0 cmake --build user
+    rings "$tools" user/ring
+
+    mv moved 'a b,c'
+    tools="$scratch/a b,c${tools#"$prefix"}"
+    expect 0 env PATH="$tools/bin:$PATH" oshcc "$ring" -o ring
+    rings "$tools" ./ring
+    mv 'a b,c' moved
 fi
 
 for plugin in "$libdir"/libdowel-*.so; do

@@ -19,6 +19,7 @@ git -C tree add -A
 git -C tree -c user.name=test -c user.email=test@localhost commit -q -m "Import the tarball"
 mkdir nothing
 expect 0 cmake -S tree -B bare -DCMAKE_C_COMPILER=clang -DDOWEL_STRICT=ON \
+    -DCMAKE_C_FLAGS_RELWITHDEBINFO=-O2 \
     -DCMAKE_FIND_ROOT_PATH="$scratch/nothing" -DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY \
     -DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON \
     -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON -DCMAKE_INSTALL_PREFIX=/usr
@@ -39,6 +40,10 @@ read -r -a flags < <(pkg-config --cflags --libs dowel)
 expect 0 cc -O2 root/usr/share/doc/dowel/examples/matmul.c "${flags[@]}" -o matmul
 expect 0 root/usr/bin/dowel run -n 3 ./matmul 256
 shows ', 0 wrong' 1
+tools=$(pkg-config --variable=shmem_prefix dowel-shmem)/bin
+expect 0 "$tools/oshcc" tree/tests/shmem/tools_ring.c -o ring
+expect 0 "$tools/oshrun" -n 3 ./ring
+shows '^PE . of 3: sum 6$' 3
 
 echo "FetchContent builds the library alone"
 mkdir user
@@ -54,6 +59,6 @@ target_link_libraries(matmul dowel::dowel)
 END
 expect 0 cmake -S user -B fetched
 expect 0 cmake --build fetched -j "$(nproc)"
-shows 'Built target (dowel_(cli|manual)|dowel-(armci|mpqc)|hello|test_)' 0
+shows 'Built target (dowel_(cli|manual)|dowel-(armci|mpqc|shmem)|hello|test_)' 0
 expect 0 root/usr/bin/dowel run -n 3 fetched/matmul 256
 shows ', 0 wrong' 1

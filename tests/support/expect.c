@@ -15,10 +15,14 @@ const char *__lsan_default_suppressions(void)
     return "leak:libfabric.so\n";
 }
 
-/* A provider reads and writes a part as a card would, in an order that only other ranks know. */
-const char *__tsan_default_suppressions(void)
+/* A provider reads and writes a part as a card would, in an order that only other ranks know.
+ * And a rank moves its entries from one table of locks to another, where two threads of a second
+ * rank meet them under different latches. gmem.lock_exclusion checks those files in one process. */
+__attribute__((weak)) const char *__tsan_default_suppressions(void)
 {
-    return "race:libfabric.so\n";
+    return "race:libfabric.so\n"
+           "race:src/lock/line.c\n"
+           "race:src/lock/tree.c\n";
 }
 
 const char *__lsan_default_options(void)
@@ -69,6 +73,32 @@ uint64_t test_seed(void)
     return seed;
 }
 
+struct cancelled {
+    void (*body)(void);
+    bool returned;
+};
+
+static void *cancel_and_run(void *arg)
+{
+    struct cancelled *const run = arg;
+
+    OK(pthread_cancel(pthread_self()));
+    run->body();
+    run->returned = true;
+    pthread_testcancel();
+    return NULL;
+}
+
+void run_cancelled(void (*body)(void))
+{
+    struct cancelled run = {body, false};
+    void *result;
+
+    OK(pthread_join(start_thread(cancel_and_run, &run), &result));
+    EXPECT(run.returned);
+    EXPECT(result == PTHREAD_CANCELED);
+}
+
 char *map_pages(void *addr, size_t len)
 {
     char *const pages = mmap(addr, len, PROT_READ | PROT_WRITE,
@@ -78,12 +108,12 @@ char *map_pages(void *addr, size_t len)
     return pages;
 }
 
-static void filter_calls(int number, unsigned verdict, unsigned otherwise)
+static void filter_calls(int number, unsigned action, unsigned otherwise)
 {
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, verdict),
+        BPF_STMT(BPF_RET | BPF_K, action),
         BPF_STMT(BPF_RET | BPF_K, otherwise),
     };
     const struct sock_fprog program = {COUNT(filter), filter};

@@ -60,10 +60,20 @@ static inline void expect_equal(int64_t got, int64_t wanted, const char *text, c
     for (int tries_ = 0; !(condition); tries_++) \
     EXPECT(tries_ < 20000 && #condition && usleep(1000) <= 0)
 
+/* A read that is meant to race with the helper's write, and so is hidden from TSan. */
+__attribute__((no_sanitize("thread"))) static inline int64_t poll_word(const void *word)
+{
+    return *(const volatile int64_t *)word;
+}
+
 void expect_filled(const void *bytes, size_t len, int value);
 
 pthread_t start_thread(void *(*body)(void *), void *arg);
 void join_thread(pthread_t thread);
+
+/* Run body in a thread that has been cancelled. Expects it to return, and the thread to end at the
+ * next cancellation point. */
+void run_cancelled(void (*body)(void));
 
 /* Private, anonymous and writable; at addr unless that is NULL. */
 char *map_pages(void *addr, size_t len);

@@ -8,7 +8,7 @@ static int fake_pin(void *ctx, void *addr, size_t len, unsigned access, void **h
         fake->on_pin();
     if (fake->error)
         return fake->error;
-    if (atomic_fetch_add(&fake->bytes, len) + len > fake->room && fake->room) {
+    if (atomic_fetch_add(&fake->bytes, len) + len > fake->max_bytes && fake->max_bytes) {
         fake->bytes -= len;
         return -ENOMEM;
     }

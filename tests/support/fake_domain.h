@@ -8,7 +8,7 @@ struct fake {
     _Atomic long pins;
     _Atomic long unpins;
     _Atomic size_t bytes;   /* Pinned now. */
-    size_t room;            /* Beyond it, pin gives -ENOMEM; 0 means no limit. */
+    size_t max_bytes;       /* Beyond it, pin gives -ENOMEM; 0 means no limit. */
     int error;              /* What pin returns. */
     _Atomic int generation; /* With check_generation, a pin is valid while this stays the same. */
     void (*on_pin)(void);

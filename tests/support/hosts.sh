@@ -3,7 +3,8 @@
 #
 # Runs COMMAND on the first of COUNT hosts, named host0, host1 and so on. Each is a network namespace
 # with its own name and /dev/shm, whose interface wire0 leads only to the others. $REMOTE_SHELL runs
-# a command on one of them, as ssh would. All of it ends with COMMAND, whose status is the result.
+# a command on one of them, as ssh would. Beyond two hosts, a bridge named switch joins them, in a
+# namespace of that name. All of it ends with COMMAND, whose status is the result.
 set -euo pipefail
 
 if [ -z "${HOSTS_DIR:-}" ]; then
@@ -29,6 +30,7 @@ if [ "$count" = 2 ]; then
     ip link add wire0 netns host0 type veth peer name wire0 netns host1
 else
     ip link add switch up type bridge
+    ip netns attach switch $$
 fi
 for ((i = 0; i < count; i++)); do
     if [ "$count" != 2 ]; then

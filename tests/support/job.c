@@ -10,24 +10,30 @@
 #include <time.h>
 
 #include "boot/layout.h"
-#include "transport/fabric/provider.h"
+#include "coll/team.h"
+#include "net/ofi/provider.h"
+#include "os/wait.h"
 
-enum { MAX_RANKS = 80, TIME_LIMIT_S = 120 };
+enum { MAX_RANKS = 256, TIME_LIMIT_S = 120 };
 
 struct dowel_team *world;
 
-static struct board {
+static struct shared_state {
     _Atomic bool flags[FLAGS];
-    _Atomic bool doomed[MAX_RANKS];
+    _Atomic bool will_be_killed[MAX_RANKS];
     _Atomic bool somebody_died;
     _Atomic int64_t died_at_ms;
+    _Atomic int lost_wakeups;
     _Atomic int arrivals;
     _Atomic int counts[FLAGS];
     _Alignas(8) char slots[MAX_RANKS][256];
-} * board;
+} * shared;
 
 int ranks_per_node;
 int thinning;
+bool crowded_teams;
+bool attaches;
+int wakeup_grace_ms = 5000;
 
 __attribute__((constructor)) static void read_settings(void)
 {
@@ -35,13 +41,15 @@ __attribute__((constructor)) static void read_settings(void)
     const char *const thin = getenv("DOWEL_TEST_THINNING");
 
     ranks_per_node = layout ? atoi(layout) : 0;
+    crowded_teams = getenv("DOWEL_TEST_CROWDED") != NULL;
+    attaches = getenv("DOWEL_TEST_ATTACHED") != NULL;
     thinning = thin ? atoi(thin) : SANITIZED ? 10 : 1;
     if (thinning < 1 || getenv("DOWEL_TEST_WHOLE"))
         thinning = 1;
 }
 
 /* A wake-up is dear in the emulated guest. */
-static void doze(void)
+static void sleep_briefly(void)
 {
     usleep(in_guest() ? 10000 : 200);
 }
@@ -67,7 +75,7 @@ static void load_libfabric(void)
     static bool loaded;
     struct dw_fi_info *list;
 
-    if (!loaded && dw_providers_load(16) == 0 && !in_guest() && dw_providers_list(16, &list) == 0)
+    if (!loaded && dw_providers_load() == 0 && !in_guest() && dw_providers_list(16, &list) == 0)
         dw_fi.freeinfo(list);
     loaded = true;
 }
@@ -92,14 +100,14 @@ void *shared_alloc(size_t len)
     return memory;
 }
 
-static int meet(void)
+static int barrier(void)
 {
-    const int goal = (board->arrivals++ / nranks + 1) * nranks;
+    const int goal = (shared->arrivals++ / nranks + 1) * nranks;
 
-    while (board->arrivals < goal) {
-        if (board->somebody_died && board->arrivals < goal)
+    while (shared->arrivals < goal) {
+        if (shared->somebody_died && shared->arrivals < goal)
             return -ECONNRESET;
-        doze();
+        sleep_briefly();
     }
     return 0;
 }
@@ -107,19 +115,19 @@ static int meet(void)
 static int allgather(void *ctx, const void *mine, void *all, size_t len)
 {
     (void)ctx;
-    EXPECT(len <= sizeof(board->slots[0]));
-    memcpy(board->slots[rank], mine, len);
-    if (ranks_per_node && len == sizeof(struct dw_card)) {
-        struct dw_card *const card = (void *)board->slots[rank];
+    EXPECT(len <= sizeof(shared->slots[0]));
+    memcpy(shared->slots[rank], mine, len);
+    if (ranks_per_node && len == sizeof(struct dw_peer_info)) {
+        struct dw_peer_info *const info = (void *)shared->slots[rank];
 
-        snprintf(card->where.host, sizeof(card->where.host), "node%d", node_of(rank));
+        snprintf(info->where.host, sizeof(info->where.host), "node%d", node_of(rank));
     }
 
-    const int err = meet();
+    const int err = barrier();
 
     for (int i = 0; !err && i < nranks; i++)
-        memcpy((char *)all + i * len, board->slots[i], len);
-    return err ? err : meet();
+        memcpy((char *)all + i * len, shared->slots[i], len);
+    return err ? err : barrier();
 }
 
 struct dowel_init_opts job_opts(void)
@@ -140,6 +148,33 @@ static void show_stack(int number)
 }
 // NOLINTEND(bugprone-signal-handler)
 
+static bool any_is_killed(void)
+{
+    for (int i = 0; i < nranks; i++)
+        if (shared->will_be_killed[i])
+            return true;
+    return false;
+}
+
+/* The waker may have lost its CPU between making the condition true and signalling, so the sleep
+ * goes on. The wake-up is lost only if it still does not come. A killed rank owes none. */
+static void audit_wakeup(_Atomic uint32_t *word, uint32_t expected)
+{
+    enum { SLICE_MS = 20 };
+
+    /* By slices, so that a pause of the whole machine uses up only one. */
+    for (int waited = 0; waited < wakeup_grace_ms; waited += SLICE_MS)
+        if (any_is_killed() || !dw_futex_wait(word, expected, SLICE_MS * DW_MS))
+            return;
+    fprintf(stderr, "rank %d: a nap ended with its condition true, and no wake-up came\n", rank);
+    shared->lost_wakeups++;
+}
+
+int take_lost_wakeups(void)
+{
+    return atomic_exchange(&shared->lost_wakeups, 0);
+}
+
 static void become_rank(int index, void (*body)(void))
 {
     static const int caught_by_cmocka[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS};
@@ -151,15 +186,17 @@ static void become_rank(int index, void (*body)(void))
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(TIME_LIMIT_S);
     rank = index;
+    dw_wakeup_auditor = audit_wakeup;
     body();
     if (world)
         OK(dowel_finalize(world));
     world = NULL;
+    EXPECT_EQ(shared->lost_wakeups, 0);
     exit(0);
 }
 
 /* Returns the number of ranks that did not end as intended. */
-static int reap(pid_t *pids, int count)
+static int wait_for_ranks(pid_t *pids, int count)
 {
     int failures = 0;
 
@@ -171,8 +208,8 @@ static int reap(pid_t *pids, int count)
         while (index < count - 1 && pids[index] != pid)
             index++;
         pids[index] = 0;
-        if (board->doomed[index] && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
-            board->somebody_died = true;
+        if (shared->will_be_killed[index] && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
+            shared->somebody_died = true;
         } else if (status && !failures++) {
             print_error("rank %d ended with wait status %#x\n", index, status);
             for (int i = 0; i < count; i++)
@@ -186,10 +223,10 @@ static int reap(pid_t *pids, int count)
 static void prepare(int count)
 {
     assert_in_range(count, 1, MAX_RANKS);
-    if (!board)
-        board = shared_alloc(sizeof(*board));
+    if (!shared)
+        shared = shared_alloc(sizeof(*shared));
     if (!launched_as_rank())
-        memset(board, 0, sizeof(*board));
+        memset(shared, 0, sizeof(*shared));
     nranks = count;
 }
 
@@ -209,7 +246,7 @@ void run_processes(int count, void (*body)(void))
         if (pids[i] == 0)
             become_rank(i, body);
     }
-    assert_int_equal(reap(pids, count), 0);
+    assert_int_equal(wait_for_ranks(pids, count), 0);
 }
 
 static void (*job_body)(void);
@@ -219,6 +256,8 @@ static void join_and_run(void)
     const struct dowel_init_opts opts = job_opts();
 
     OK(dowel_init(&opts, &world));
+    world->crowded = crowded_teams && dw_uses_trees(world);
+    dw_trees_build(world);
     job_body();
 }
 
@@ -250,11 +289,11 @@ void run_job(int count, void (*body)(void))
 
 void count_to(int counter, int goal)
 {
-    for (board->counts[counter]++; board->counts[counter] < goal;)
-        doze();
+    for (shared->counts[counter]++; shared->counts[counter] < goal;)
+        sleep_briefly();
 }
 
-void line_up(void)
+void strict_barrier(void)
 {
     OK(dowel_barrier(world));
     count_to(FLAGS - 1, nranks);
@@ -265,14 +304,15 @@ pid_t pid_of(int some_rank)
     pid_t pid = getpid();
 
     OK(dowel_broadcast(world, &pid, sizeof(pid), some_rank));
-    line_up();
+    strict_barrier();
     return pid;
 }
 
-static bool all_threads_stopped(pid_t pid)
+/* Whether all of its threads but the caller are in that state. */
+static bool all_threads_in(pid_t pid, const char *state)
 {
     char pattern[64];
-    bool stopped = true;
+    bool all = true;
     glob_t threads;
 
     snprintf(pattern, sizeof(pattern), "/proc/%d/task/*/stat", (int)pid);
@@ -281,23 +321,36 @@ static bool all_threads_stopped(pid_t pid)
         FILE *const file = fopen(threads.gl_pathv[i], "r");
         char line[512];
 
-        EXPECT(file && fgets(line, sizeof(line), file));
-        stopped &= strstr(line, ") T ") != NULL;
-        fclose(file);
+        /* A thread may have been ending. */
+        all &= file && fgets(line, sizeof(line), file) &&
+               (strstr(line, state) || strtol(line, NULL, 10) == gettid());
+        if (file)
+            fclose(file);
     }
     globfree(&threads);
-    return stopped;
+    return all;
 }
 
 void stop_process(pid_t pid)
 {
     OK(kill(pid, SIGSTOP));
-    EVENTUALLY(all_threads_stopped(pid));
+    EVENTUALLY(all_threads_in(pid, ") T "));
 }
 
-void doom(void)
+void continue_process(pid_t pid)
 {
-    board->doomed[rank] = true;
+    EXPECT(all_threads_in(pid, ") T "));
+    OK(kill(pid, SIGCONT));
+}
+
+void await_sleeping_threads(void)
+{
+    EVENTUALLY(all_threads_in(getpid(), ") S "));
+}
+
+void expect_to_be_killed(void)
+{
+    shared->will_be_killed[rank] = true;
 }
 
 bool in_guest(void)
@@ -312,24 +365,24 @@ int affordable(int repeats)
 
 void raise_flag(int flag)
 {
-    board->flags[flag] = true;
+    shared->flags[flag] = true;
 }
 
 bool flag_raised(int flag)
 {
-    return board->flags[flag];
+    return shared->flags[flag];
 }
 
 void await_flag(int flag)
 {
-    while (!board->flags[flag])
-        doze();
+    while (!shared->flags[flag])
+        sleep_briefly();
 }
 
 void die(void)
 {
-    board->doomed[rank] = true;
-    board->died_at_ms = now_ms();
+    shared->will_be_killed[rank] = true;
+    shared->died_at_ms = now_ms();
     kill(getpid(), SIGKILL);
     for (;;)
         pause();
@@ -337,28 +390,37 @@ void die(void)
 
 void await_death(void)
 {
-    while (!board->somebody_died)
-        doze();
+    while (!shared->somebody_died)
+        sleep_briefly();
 }
 
 void expect_prompt(void)
 {
-    EXPECT(board->died_at_ms != 0);
-    EXPECT(now_ms() - board->died_at_ms < 2000);
+    EXPECT(shared->died_at_ms != 0);
+    EXPECT(now_ms() - shared->died_at_ms < 2000);
 }
 
-void finalize_bereaved(void)
+void finalize_after_death(void)
 {
     EXPECT_EQ(dowel_finalize(world), -ECONNRESET);
     world = NULL;
 }
 
-struct dowel_gmem *create(size_t local_size)
+struct dowel_gmem *create_with(size_t local_size, const struct dowel_gmem_opts *opts)
 {
     struct dowel_gmem *gmem = NULL;
 
-    OK(dowel_gmem_create(world, local_size, NULL, &gmem));
+    if (attaches)
+        OK(dowel_gmem_attach(world, local_size ? map_pages(NULL, local_size) : NULL, local_size,
+                             opts, &gmem));
+    else
+        OK(dowel_gmem_create(world, local_size, opts, &gmem));
     return gmem;
+}
+
+struct dowel_gmem *create(size_t local_size)
+{
+    return create_with(local_size, NULL);
 }
 
 uint64_t total_of(const struct dowel_gmem *gmem)
@@ -401,6 +463,6 @@ pthread_t start_waiter(const struct dowel_gmem *gmem, void *(*body)(void *), voi
     const pthread_t thread = start_thread(body, arg);
 
     while (lock_waits(gmem) == before)
-        doze();
+        sleep_briefly();
     return thread;
 }

@@ -28,7 +28,7 @@ void run_job(int count, void (*body)(void));
 /* Even where a launcher would start it (launched.h). For a job in which a rank dies. */
 void run_forked_job(int count, void (*body)(void));
 
-/* As run_job(), but body joins, if it wishes to, with job_opts(). */
+/* As run_job(), but body joins, if at all, with job_opts(). */
 void run_processes(int count, void (*body)(void));
 struct dowel_init_opts job_opts(void);
 
@@ -77,6 +77,16 @@ struct dowel_init_opts job_opts(void);
         return;                              \
     } while (0)
 
+/* Whether a forked job's teams work as on a crowded node. The machine does not decide that, or a
+ * small one would never test the trees. DOWEL_TEST_CROWDED sets it. */
+extern bool crowded_teams;
+
+/* A job fails if a nap in it ends with its condition true, and no wake-up follows in this time. */
+extern int wakeup_grace_ms;
+
+/* How many of those the job has had. They no longer fail it. */
+int take_lost_wakeups(void);
+
 bool in_guest(void);
 
 /* A pass that repeats a suite on another provider, launcher or build runs every case, but with
@@ -98,28 +108,37 @@ void count_to(int counter, int goal);
 
 /* A barrier that all ranks have left when it returns, so that a death cannot fail it. A job calls
  * it once, or else pid_of(). */
-void line_up(void);
+void strict_barrier(void);
 
 pid_t pid_of(int some_rank);
 
 /* Returns once all of its threads have stopped. */
 void stop_process(pid_t pid);
+/* Expects it to be stopped. Sent to one that is exiting, SIGCONT can cancel the stop for which
+ * LeakSanitizer waits, and so hang it. */
+void continue_process(pid_t pid);
+/* Until this process's other threads sleep. One that has just joined a line may hold a latch. */
+void await_sleeping_threads(void);
 
 /* Zeroed memory that later jobs share with the caller. */
 void *shared_alloc(size_t len);
 
 /* SIGKILL this rank, as the test intends. Safe in a signal handler. */
 _Noreturn void die(void);
-/* Another rank will do that. */
-void doom(void);
+/* Another rank will send this one SIGKILL. */
+void expect_to_be_killed(void);
 /* Wait until a rank that called die() is gone. */
 void await_death(void);
 /* The rank has seen the death within the 2 s that Dowel promises. */
 void expect_prompt(void);
 /* Expect finalize to report a dead rank. */
-void finalize_bereaved(void);
+void finalize_after_death(void);
+
+/* Has create() attach fresh pages, in place of creating a part. DOWEL_TEST_ATTACHED sets it. */
+extern bool attaches;
 
 struct dowel_gmem *create(size_t local_size);
+struct dowel_gmem *create_with(size_t local_size, const struct dowel_gmem_opts *opts);
 uint64_t total_of(const struct dowel_gmem *gmem);
 struct dowel_view *obtain(struct dowel_gmem *gmem, uint64_t offset, size_t len, unsigned mode);
 int64_t read_word(struct dowel_gmem *gmem, uint64_t offset);

@@ -3,10 +3,12 @@
 #define TESTS_PLAIN_H
 
 #include <dowel/collective.h>
+#include <dowel/transfer.h>
 
 #include <stdbool.h>
 
 size_t plain_size(enum dowel_type type);
+bool plain_is_integer(enum dowel_type type);
 
 /* dst += src, or dst += *scale * src, one element at a time. */
 void plain_add(void *dst, const void *src, size_t count, enum dowel_type type, const void *scale);
@@ -22,5 +24,8 @@ bool plain_equal(const void *a, const void *b, size_t count, enum dowel_type typ
 
 /* Any bits for integers; for the others, finite values whose sums and products must be rounded. */
 void plain_fill(void *dst, size_t count, enum dowel_type type, uint64_t *random);
+
+/* What dowel_atomic() does to an integer, on a little-endian host. */
+void plain_change(void *integer, const struct dowel_change *change);
 
 #endif

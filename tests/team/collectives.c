@@ -1,10 +1,9 @@
 /* Every collective against a serial result, with one rank made slow. */
 #include <math.h>
 
+#include "coll/pipeline.h"
 #include "support/job.h"
 #include "support/plain.h"
-#include "team/levels.h"
-#include "team/step.h"
 
 #define BANK (DW_BANK_BUFFERS * DW_FRAGMENT)
 #define MOST (DW_BANKS * BANK + DW_FRAGMENT)
@@ -13,7 +12,8 @@ static uint64_t seed;
 static uint64_t common; /* Every rank draws the same numbers from it. */
 static char *in, *out, *wanted, *term;
 
-/* Each method's limits, and those of the fragments, letters, passes and banks. In rising order. */
+/* Each method's limits, and those of the fragments, messages, pipeline segments and banks. In
+ * rising order. */
 static const size_t edges[] = {0,
                                48,
                                64,
@@ -23,14 +23,13 @@ static const size_t edges[] = {0,
                                4096,
                                8192,
                                DW_FRAGMENT,
-                               DW_BODY_BULK,
+                               DW_RECORD_BULK,
                                2 * DW_FRAGMENT,
                                BANK / 2,
-                               DW_PASS,
                                BANK,
-                               DW_BANKS *BANK};
+                               DW_SEGMENT};
 
-static void dawdle(void)
+static void delay_one_rank(void)
 {
     if (random_below(&common, 8) == 0 && rank == nranks / 2)
         usleep(400);
@@ -42,7 +41,7 @@ static void fill(char *buf, size_t count, enum dowel_type type, int owner, uint6
     const bool single = type == DOWEL_FLOAT || type == DOWEL_COMPLEX_FLOAT;
     uint64_t random = salt + (uint64_t)owner * 1000003;
 
-    if (type <= DOWEL_INT64) {
+    if (plain_is_integer(type)) {
         plain_fill(buf, count, type, &random);
         return;
     }
@@ -60,7 +59,7 @@ static void check_reduction(size_t len)
     enum dowel_op op;
 
     do {
-        type = DOWEL_INT32 + random_below(&common, 6);
+        type = DOWEL_INT32 + random_below(&common, DOWEL_UINT16);
         op = DOWEL_SUM + random_below(&common, 7);
     } while (!plain_combines(type, op));
 
@@ -72,7 +71,7 @@ static void check_reduction(size_t len)
 
     memset(out, 0x5a, bytes + 1);
     fill(source, count, type, rank, salt);
-    dawdle();
+    delay_one_rank();
     if (root < 0)
         OK(dowel_allreduce(world, source, out, count, type, op));
     else
@@ -96,7 +95,7 @@ static void check_broadcast(size_t len)
     memset(out, 0x5a, len + 1);
     if (rank == root)
         memcpy(out, wanted, len);
-    dawdle();
+    delay_one_rank();
     OK(dowel_broadcast(world, out, len, root));
     EXPECT(memcmp(out, wanted, len) == 0 && out[len] == 0x5a);
 }
@@ -110,7 +109,7 @@ static void check_allgather(size_t len)
     memset(out, 0x5a, nranks * len + 1);
     if (in_place)
         memcpy(out + rank * len, in, len);
-    dawdle();
+    delay_one_rank();
     OK(dowel_allgather(world, in_place ? out + rank * len : in, out, len));
     for (int owner = 0; owner < nranks; owner++) {
         fill(wanted, len / 8 + 1, DOWEL_INT64, owner, salt);
@@ -155,7 +154,7 @@ static void results_match_on_1_to_9_ranks(void **state)
     }
 }
 
-/* Enough for a tree of three levels, and for empty slices. */
+/* Enough for a tree of two levels, with groups of different sizes. */
 static void and_on_20_ranks(void **state)
 {
     (void)state;
@@ -209,7 +208,7 @@ JOB_TEST(min_and_max_pass_on_a_nan_from_any_rank, 3)
     }
 }
 
-JOB_TEST(a_barrier_that_is_started_ends_with_no_further_call, 3)
+static void start_many_barriers(void)
 {
     struct dowel_request requests[40];
     int value = rank;
@@ -222,14 +221,46 @@ JOB_TEST(a_barrier_that_is_started_ends_with_no_further_call, 3)
         EXPECT_EQ(dowel_barrier_test(world, requests[0]), -EAGAIN);
         raise_flag(0);
         OK(dowel_barrier_wait(world, requests[39]));
+        /* As if the last rank to arrive had told this rank's group, and not yet the next. */
+        if (!world->hierarchy && dw_uses_trees(world))
+            world->locals[DW_RADIX].control->completed = 0;
         raise_flag(1);
     }
     await_flag(1);
     OK(dowel_broadcast(world, &value, sizeof(value), 1));
+    /* Between nodes, the broadcast may overtake the news of their end. */
+    while (over_fabric() && dowel_barrier_test(world, requests[39]) == -EAGAIN)
+        sched_yield();
     for (size_t i = 0; i < COUNT(requests); i++)
         OK(dowel_barrier_test(world, requests[i]));
     requests[39].id++;
     FAILS(dowel_barrier_wait(world, requests[39]), -EINVAL, "never issued");
+}
+
+static void a_barrier_that_is_started_ends_with_no_further_call(void **state)
+{
+    (void)state;
+    run_job(3, start_many_barriers);
+    run_job(10, start_many_barriers);
+}
+
+static void try_sizes_and_barriers(void)
+{
+    try_every_size();
+    start_many_barriers();
+}
+
+static void trees_work_inside_the_nodes_of_a_larger_team(void **state)
+{
+    const int layout = ranks_per_node;
+
+    (void)state;
+    if (!layout)
+        SKIP_BECAUSE("it runs in the passes that have several nodes");
+    ranks_per_node = 9;
+    longest = thinning > 1 ? 4096 : 2 * DW_FRAGMENT;
+    run_forked_job(thinning > 1 ? 10 : 19, try_sizes_and_barriers);
+    ranks_per_node = layout;
 }
 
 int main(void)
@@ -240,6 +271,7 @@ int main(void)
         cmocka_unit_test(sums_have_the_same_bits_on_every_rank_in_every_run),
         cmocka_unit_test(min_and_max_pass_on_a_nan_from_any_rank),
         cmocka_unit_test(a_barrier_that_is_started_ends_with_no_further_call),
+        cmocka_unit_test(trees_work_inside_the_nodes_of_a_larger_team),
     };
 
     seed = test_seed();

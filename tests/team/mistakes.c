@@ -16,8 +16,8 @@ JOB_TEST(bad_arguments_are_refused_and_the_team_goes_on, 2)
           "has no operation");
     FAILS(dowel_allreduce(world, buf, all, 1, DOWEL_COMPLEX_FLOAT, DOWEL_MIN), -EINVAL,
           "has no operation");
-    FAILS(dowel_allreduce(world, buf, all, 1, 9, DOWEL_SUM), -EINVAL,
-          "9 is not an enum dowel_type");
+    FAILS(dowel_allreduce(world, buf, all, 1, 13, DOWEL_SUM), -EINVAL,
+          "13 is not an enum dowel_type");
     FAILS(dowel_allreduce(world, buf, all, 1, DOWEL_FLOAT, 0), -EINVAL,
           "0 is not an enum dowel_op");
     FAILS(dowel_allreduce(world, buf, NULL, 1, DOWEL_FLOAT, DOWEL_SUM), -EINVAL, "out is NULL");
@@ -34,7 +34,44 @@ JOB_TEST(bad_arguments_are_refused_and_the_team_goes_on, 2)
     EXPECT_EQ(sum, 2);
 }
 
-enum { CALLS = 15 };
+static void expect_refused(struct dowel_team *team, uint64_t id)
+{
+    FAILS(dowel_barrier_test(team, (struct dowel_request){id}), -EINVAL, "never issued");
+    FAILS(dowel_barrier_wait(team, (struct dowel_request){id}), -EINVAL, "never issued");
+}
+
+JOB_TEST(a_request_that_the_team_never_issued_is_refused, 2)
+{
+    struct dowel_gmem *const gmem = create(8);
+    struct dowel_team *other;
+    struct dowel_request first;
+    struct dowel_request last;
+    struct dowel_request foreign;
+
+    OK(dowel_team_split(world, 0, 0, &other));
+    OK(dowel_barrier_start(world, &first));
+    for (int i = 0; i < 200; i++)
+        OK(dowel_barrier_start(world, &last));
+    OK(dowel_barrier_wait(world, first));
+    OK(dowel_barrier_wait(world, last));
+    OK(dowel_barrier_start(other, &foreign));
+    expect_refused(world, foreign.id);
+    expect_refused(other, first.id);
+    expect_refused(world, first.id - 1);
+    expect_refused(world, last.id + 1);
+    expect_refused(world, last.id + ((uint64_t)1 << 32));
+    OK(dowel_barrier_wait(other, foreign));
+
+    /* On one node the get is complete at once. */
+    OK(dowel_get_at(gmem, !rank, 0, buf, 8, &foreign));
+    if (foreign.id)
+        expect_refused(world, foreign.id);
+    OK(dowel_wait(gmem, foreign));
+    OK(dowel_barrier_test(world, (struct dowel_request){0}));
+    OK(dowel_barrier_test(world, first));
+}
+
+enum { CALLS = 17 };
 
 /* No two of these match. Every byte that a rank sends is the call's number. */
 static int make_call(int which)
@@ -75,6 +112,10 @@ static int make_call(int which)
         while (!err && (err = dowel_barrier_test(world, request)) == -EAGAIN)
             err = usleep(100);
         return err;
+    case 14:
+        return dowel_alltoall(world, buf, all, 8);
+    case 15:
+        return dowel_allgatherv(world, buf, all, (size_t[10]){8, 9});
     default:
         return dowel_broadcast(world, buf, 8, -1) == -EINVAL ? 0 : -EPROTO;
     }
@@ -82,7 +123,7 @@ static int make_call(int which)
 
 static void disagree_in_every_way(void)
 {
-    const int stride = nranks > 3 || thinning > 1 ? 7 : 1;
+    const int stride = nranks > 3 || thinning > 1 ? 9 : 1;
     struct dowel_team *const whole = world;
 
     for (int pair = 0; pair < CALLS * CALLS; pair += stride) {
@@ -120,7 +161,7 @@ static void call_with_a_dead_rank(void)
     /* The last rank is the partner of each of the others. */
     for (int i = 0; i < nranks - 1; i++)
         OK(dowel_team_split(whole, rank == i || rank == nranks - 1 ? 0 : -1, 0, &pairs[i]));
-    line_up();
+    strict_barrier();
     if (rank == nranks - 1)
         die();
     world = pairs[rank];
@@ -130,13 +171,37 @@ static void call_with_a_dead_rank(void)
     FAILS(err, -ECONNRESET, "rank 1 has died");
     expect_prompt();
     world = whole;
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 static void a_dead_rank_ends_every_collective(void **state)
 {
     (void)state;
     run_job(CALLS, call_with_a_dead_rank);
+}
+
+/* Each call has a team of its own, in which the dead rank heads a subtree. */
+FATAL_TEST(a_dead_rank_ends_every_collective_of_a_tree, 10)
+{
+    static const int calls[] = {12, 13, 0, 3, 8, 10, 14};
+    struct dowel_team *const whole = world;
+    struct dowel_team *teams[COUNT(calls)];
+    int err;
+
+    for (size_t i = 0; i < COUNT(calls); i++)
+        OK(dowel_team_split(whole, 0, 0, &teams[i]));
+    strict_barrier();
+    if (rank == 5)
+        die();
+    for (size_t i = 0; i < COUNT(calls); i++) {
+        world = teams[i];
+        while (!(err = make_call(calls[i])))
+            usleep(50000);
+        FAILS(err, -ECONNRESET, "rank 5 ");
+    }
+    world = whole;
+    count_to(0, nranks - 1);
+    finalize_after_death();
 }
 
 JOB_TEST(a_non_blocking_barrier_finds_a_mismatch_though_one_rank_is_ahead, 2)
@@ -163,8 +228,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_arguments_are_refused_and_the_team_goes_on),
+        cmocka_unit_test(a_request_that_the_team_never_issued_is_refused),
         cmocka_unit_test(ranks_that_disagree_get_an_error_and_none_of_each_others_data),
         cmocka_unit_test(a_dead_rank_ends_every_collective),
+        cmocka_unit_test(a_dead_rank_ends_every_collective_of_a_tree),
         cmocka_unit_test(a_non_blocking_barrier_finds_a_mismatch_though_one_rank_is_ahead),
     };
 

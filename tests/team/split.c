@@ -92,13 +92,13 @@ FATAL_TEST(a_death_spares_the_teams_that_the_rank_is_not_in, 4)
 {
     struct dowel_team *const half = split(world, rank / 2, 0);
 
-    line_up();
+    strict_barrier();
     if (rank == 3)
         die();
     EXPECT_EQ(dowel_barrier(world), -ECONNRESET);
     EXPECT_EQ(dowel_barrier(half), rank < 2 ? 0 : -ECONNRESET);
     EXPECT_EQ(dowel_team_destroy(half), rank < 2 ? 0 : -ECONNRESET);
-    finalize_bereaved();
+    finalize_after_death();
 }
 
 JOB_TEST(views_and_the_program_share_the_teams_pool, 1)
@@ -152,7 +152,7 @@ FATAL_TEST(a_rank_that_leaves_a_broken_job_leaves_its_parts_whole, 3)
         OK(dowel_gmem_create(pair, 16 * MIB, NULL, &gmem));
         memset(dowel_gmem_local(gmem), 0xff, 16 * MIB);
     }
-    line_up();
+    strict_barrier();
     if (rank == 2)
         die();
     if (rank == 1) {
@@ -162,7 +162,7 @@ FATAL_TEST(a_rank_that_leaves_a_broken_job_leaves_its_parts_whole, 3)
             EXPECT_EQ(read_word(gmem, 8 * MIB), -1);
         EXPECT_EQ(dowel_barrier(pair), -ECONNRESET);
     }
-    finalize_bereaved();
+    finalize_after_death();
     raise_flag(0);
 }
 

@@ -10,7 +10,7 @@ holds() {
     jq -e "$1" "$out" > /dev/null || fail "not so: $1"
 }
 
-for command in run info bench; do
+for command in run info check bench; do
     expect 0 "$dowel" $command --help
     shows "^Usage: dowel $command" 1
     expect 2 "$dowel" $command --jsno
@@ -29,7 +29,7 @@ shows 'cannot write' 1
 echo "info"
 expect 0 env DOWEL_SIMD=portable DOWEL_CACHE=off "$dowel" info --json
 holds '.format == 1 and .kernels.text == "portable" and .cache.fix == "unset DOWEL_CACHE"'
-holds '[.launcher, .memlock, .huge_pages, .io_uring, .libfabric, .rdma, .cuda, .gdrcopy] | all(.text)'
+holds '[.launcher, .memlock, .huge_pages, .peer_copy, .io_uring, .libfabric, .rdma, .cuda, .gdrcopy] | all(.text)'
 holds '[.io_uring, .libfabric] | all(if .works then .cost.copy_ns_per_byte > 0 else .fix end)'
 expect 0 env DOWEL_SIMD=$'a"b\\\n\xff' "$dowel" info --json
 holds '.kernels.works == false and (.kernels.text | contains("a\"b\\\n"))'
@@ -41,6 +41,7 @@ holds '.cuda.works and .gdrcopy.works and (.cuda.text | contains("devices: 2"))'
 echo "bench"
 expect 0 "$dowel" bench --quick --json --svg "$scratch/curves.svg"
 holds '.ranks == 2 and .path == "shared memory" and .fetch_add_ns > 0 and .barrier_ns > 0'
+holds '[.get_per_s, .put_per_s, .accumulate_per_s] | all(. > 0)'
 holds '[.get, .put, .accumulate, .allreduce, .plain_copy, .plain_add] |
     all(map(.bytes) == [8, 64, 512, 4096, 32768, 262144, 2097152] and all(.ns > 0))'
 expect 0 grep -c -E "d='M[0-9. ]+(L[0-9. ]+){6}h0'" "$scratch/curves.svg"
@@ -57,10 +58,12 @@ expect 1 "$dowel" bench --max-size 1T
 shows '^dowel bench: dowel_gmem_create'
 expect 1 "$dowel" run -n 3 "$dowel" bench --quick --max-size 8 --svg "$scratch/no/such.svg"
 shows '^3 ranks' 1
+shows '^(get|put|accumulate) +[0-9.]+ million a second$' 3
 shows 'cannot write .*such.svg' 1
 if "$dowel" info --json | jq -e .libfabric.works > /dev/null; then
     expect 0 env DOWEL_TRANSPORT=fabric "$dowel" bench --quick --max-size 64 --json
     holds '.path != "shared memory" and .get[1].ns > 0'
+    holds '[.get_per_s, .put_per_s, .accumulate_per_s] | all(. > 0)'
 fi
 if command -v script > /dev/null; then
     expect 0 script -q -e -c "$dowel bench --quick --max-size 64" /dev/null

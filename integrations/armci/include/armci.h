@@ -106,7 +106,8 @@ void ARMCI_INIT_HANDLE(armci_hdl_t *handle);
 void ARMCI_SET_AGGREGATE_HANDLE(armci_hdl_t *handle);
 void ARMCI_UNSET_AGGREGATE_HANDLE(armci_hdl_t *handle);
 
-/* Contiguous transfers. A non-blocking one with a NULL handle ends at ARMCI_WaitAll(). */
+/* Contiguous transfers. A non-blocking transfer of any shape may use its buffer until it ends: at
+ * ARMCI_Wait(), or with a NULL handle at ARMCI_WaitAll(). */
 ARMCI_PROFILED(int, Get, (void *src, void *dst, int bytes, int proc));
 ARMCI_PROFILED(int, Put, (void *src, void *dst, int bytes, int proc));
 ARMCI_PROFILED(int, Acc, (int type, void *scale, void *src, void *dst, int bytes, int proc));

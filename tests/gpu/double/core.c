@@ -4,7 +4,7 @@
 pthread_mutex_t big_lock = PTHREAD_MUTEX_INITIALIZER;
 int live_objects;
 
-static struct context primaries[DEVICES] = {{0, NULL}, {1, NULL}};
+static struct context primaries[DEVICES] = {{.device = 0}, {.device = 1}};
 static _Thread_local struct context *stack[16];
 static _Thread_local int depth;
 static _Thread_local int capture_mode;
@@ -46,6 +46,9 @@ static bool gives_back(const char *name)
 
 int enter(const char *name, bool needs_context)
 {
+    /* Any call but a query may wait on one of the driver's descriptors. */
+    if (!strstr(name, "GetAttribute") && !strstr(name, "GetCurrent") && !strstr(name, "_mapping"))
+        pthread_testcancel();
     pthread_mutex_lock(&big_lock);
     record_of(name)->calls++;
     if (started_by != getpid() && (started_by || strcmp(name, "cuInit") != 0))
@@ -127,7 +130,7 @@ API int cuInit(unsigned flags)
 
 API int cuDriverGetVersion(int *version)
 {
-    *version = 13000;
+    *version = is_set("DOUBLE_CUDA_11") ? 11040 : 13000;
     return 0;
 }
 
@@ -149,6 +152,16 @@ API int cuDeviceGet(int *device, int ordinal)
     ENTER(false);
     *device = ordinal;
     return leave(ordinal < 0 || ordinal >= DEVICES ? 101 : 0);
+}
+
+API int cuDeviceGetAttribute(int *value, int attribute, int device)
+{
+    enum { GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED = 110 };
+
+    ENTER(false);
+    REQUIRE(attribute == GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED && device < DEVICES);
+    *value = !is_set("DOUBLE_NO_RDMA");
+    return leave(0);
 }
 
 API int cuDeviceGetUuid_v2(struct dw_uuid *uuid, int device)
@@ -176,6 +189,36 @@ API int cuCtxGetDevice(int *device)
 {
     ENTER(true);
     *device = current()->device;
+    return leave(0);
+}
+
+API int cuCtxGetFlags(unsigned *flags)
+{
+    ENTER(true);
+    *flags = current()->flags;
+    return leave(0);
+}
+
+/* It does not wait for earlier calls. */
+API int cuCtxSetFlags(unsigned flags)
+{
+    ENTER(true);
+    if (is_set("DOUBLE_CUDA_11"))
+        return leave(NOT_SUPPORTED);
+    current()->flags = flags;
+    return leave(0);
+}
+
+API int cuCtxEnablePeerAccess(const struct context *peer, unsigned flags)
+{
+    ENTER(true);
+    if (flags || peer == current())
+        return leave(INVALID_VALUE);
+    if (is_set("DOUBLE_NO_PEERS"))
+        return leave(DW_CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+    if (current()->peers & 1U << peer->device)
+        return leave(DW_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+    current()->peers |= 1U << peer->device;
     return leave(0);
 }
 

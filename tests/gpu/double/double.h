@@ -1,5 +1,12 @@
 /* A strict double of the CUDA driver. Device memory is memfds, behind addresses that the CPU cannot
- * touch. One lock guards it all. A use that the real driver leaves undefined aborts. */
+ * touch. One lock guards it all. A use that the real driver leaves undefined aborts. These
+ * variables choose the machine:
+ *
+ *   DOUBLE_NO_PEERS      The devices cannot reach each other.
+ *   DOUBLE_HIDDEN_PEERS  Other processes' devices are hidden, as by a cgroup.
+ *   DOUBLE_NO_RDMA       The devices lack GPUDirect RDMA, as a GeForce does.
+ *   DOUBLE_NO_SHM        Processes share no /dev/shm, so events cannot be opened.
+ *   DOUBLE_CUDA_11       The driver lacks what came after 11.4. */
 #ifndef TESTS_GPU_DOUBLE_H
 #define TESTS_GPU_DOUBLE_H
 
@@ -28,6 +35,9 @@ enum { CAPTURE_UNSUPPORTED = 900 };
 struct context {
     int device;
     struct stream *null_stream;
+    unsigned flags;
+    unsigned peers;  /* A bit for each device whose plain memory it may use. */
+    bool unfinished; /* A blocking call has left work in the null stream. */
 };
 
 /* Takes the lock, counts the call, and gives the code with which it must fail, or 0. */
@@ -57,6 +67,8 @@ struct backing {
     int users;
     int device;
     bool shareable;
+    bool rdma_capable;
+    uint64_t block_id;
 };
 
 /* Of a new memfd if fd is -1. */
@@ -78,7 +90,8 @@ struct range {
     struct context *context;
     struct backing *backing;
     size_t offset;
-    bool accessible;
+    unsigned devices; /* Of mapped and pooled memory: a bit for each that has access. */
+    bool sync_memops;
 
     /* Of an import. */
     int opens;
@@ -95,10 +108,16 @@ struct range *range_add(enum kind kind, uint64_t base, size_t size, struct backi
 void range_remove(struct range *range);
 
 /* The lowest free addresses, which start where offset lies in a block. */
-uint64_t find_room(size_t size, size_t offset);
+uint64_t find_address(size_t size, size_t offset);
 
 /* Where a byte of any memory really is. *len is shortened to what follows it there. */
 char *locate(uint64_t address, size_t *len);
+
+/* Whether a kernel of the context may use the address. */
+bool reaches(const struct context *context, uint64_t address);
+
+/* Run what blocking calls have left unfinished. */
+void finish_blocking_calls(struct context *context);
 
 /* Run all queued work. */
 void settle_all(void);

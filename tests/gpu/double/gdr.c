@@ -6,14 +6,15 @@
 #include "gpu/gdr_abi.h"
 
 int double_enter(const char *name);
+int cuPointerGetAttributes(unsigned count, int *attributes, void **places, uint64_t address);
 int double_pages(uint64_t address, size_t len, size_t *offset);
 
 static struct pin {
     _Atomic bool live;
     uint64_t address;
     size_t len;
-    int fd;
-    size_t offset;
+    int fd; /* Only the dma-buf back end keeps it. */
+    char *pages;
     char *host;
 } pins[65536];
 
@@ -31,7 +32,7 @@ static int begin(const char *name)
 {
     REQUIRE(!inside++);
     usleep(20);
-    return double_enter(name) ? EIO : 0;
+    return double_enter(name);
 }
 
 static int end(int code)
@@ -57,21 +58,44 @@ API int gdr_close(void *gdr)
     return end(begin(__func__));
 }
 
+static size_t page_size(void)
+{
+    return over_dmabuf() ? (size_t)sysconf(_SC_PAGESIZE) : DW_GPU_PAGE;
+}
+
+/* The dma-buf back end asks the driver for the device of the first page's first byte. */
+static bool is_allocated(uint64_t address)
+{
+    int attribute = DW_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+    int ordinal = -1;
+    void *place = &ordinal;
+
+    return cuPointerGetAttributes(1, &attribute, &place, address) == 0 && ordinal >= 0;
+}
+
 API int gdr_pin_buffer(void *gdr, unsigned long address, size_t len, uint64_t token, uint32_t space,
                        struct dw_gdr_handle *handle)
 {
     const char *const bar = getenv("DOUBLE_BAR");
     const int code = begin(__func__);
     struct pin *const pin = &pins[npins];
+    size_t offset;
 
     REQUIRE(gdr == pins && !token && !space && npins < 65536);
-    REQUIRE(address % DW_GPU_PAGE == 0 && len % DW_GPU_PAGE == 0);
-    if (code || (pin->fd = double_pages(address, len, &pin->offset)) < 0)
-        return end(code ? code : EINVAL);
+    REQUIRE(address % page_size() == 0 && len % page_size() == 0);
+    if (code)
+        return end(code);
+    if ((over_dmabuf() && !is_allocated(address)) ||
+        (pin->fd = double_pages(address, len, &offset)) < 0)
+        return end(over_dmabuf() ? INVALID_VALUE : EINVAL);
     if (bar && bar_used + len > strtoul(bar, NULL, 10)) {
         close(pin->fd);
         return end(over_dmabuf() ? DW_CUDA_ERROR_OUT_OF_MEMORY : ENOMEM);
     }
+    pin->pages = mmap(NULL, len, PROT_NONE, MAP_SHARED, pin->fd, (off_t)offset);
+    REQUIRE(pin->pages != MAP_FAILED);
+    if (!over_dmabuf())
+        close(pin->fd);
     bar_used += len;
     pin->address = address;
     pin->len = len;
@@ -88,7 +112,9 @@ API int gdr_unpin_buffer(void *gdr, struct dw_gdr_handle handle)
     REQUIRE(gdr == pins && !pin->host);
     pin->live = false;
     bar_used -= pin->len;
-    close(pin->fd);
+    munmap(pin->pages, pin->len);
+    if (over_dmabuf())
+        close(pin->fd);
     return end(code);
 }
 
@@ -99,8 +125,8 @@ API int gdr_map(void *gdr, struct dw_gdr_handle handle, void **host, size_t len)
 
     if (code || gdr != pins || pin->host || len > pin->len)
         return end(code ? code : pin->host ? EAGAIN : EINVAL);
-    *host = pin->host =
-        mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED, pin->fd, (off_t)pin->offset);
+    REQUIRE(mprotect(pin->pages, len, PROT_READ | PROT_WRITE) == 0);
+    *host = pin->host = pin->pages;
     return end(0);
 }
 
@@ -110,7 +136,7 @@ API int gdr_unmap(void *gdr, struct dw_gdr_handle handle, void *host, size_t len
     struct pin *const pin = pin_of(handle);
 
     REQUIRE(gdr == pins && host && host == pin->host && len == pin->len);
-    munmap(host, len);
+    REQUIRE(mprotect(host, len, PROT_NONE) == 0);
     pin->host = NULL;
     return end(code);
 }
@@ -121,7 +147,7 @@ static int describe(const char *name, struct dw_gdr_handle handle, void *info, s
     const struct pin *const pin = pin_of(handle);
     const struct dw_gdr_info whole = {.va = pin->address,
                                       .mapped_size = pin->len,
-                                      .page_size = over_dmabuf() ? 4096 : DW_GPU_PAGE,
+                                      .page_size = (uint32_t)page_size(),
                                       .mapped = pin->host != NULL,
                                       .wc_mapping = 1,
                                       .mapping_type = 1};
@@ -141,6 +167,13 @@ API int gdr_get_info(void *gdr, struct dw_gdr_handle handle, void *info)
 API int gdr_get_info_v2(void *gdr, struct dw_gdr_handle handle, void *info)
 {
     return gdr != pins ? EINVAL : describe(__func__, handle, info, sizeof(struct dw_gdr_info));
+}
+
+API int gdr_get_attribute(void *gdr, int attribute, int *value)
+{
+    REQUIRE(gdr == pins && attribute == DW_GDR_ATTR_USING_DMA_BUF_MMAP);
+    *value = over_dmabuf();
+    return 0;
 }
 #endif
 

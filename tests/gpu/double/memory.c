@@ -49,7 +49,8 @@ struct backing *backing_open(int fd, size_t size, int device)
     char *const bytes = mmap(NULL, size + IDS_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
     REQUIRE(bytes != MAP_FAILED);
-    *backing = (struct backing){fd, size, bytes, (void *)(bytes + size), 1, device, false};
+    *backing =
+        (struct backing){fd, size, bytes, (void *)(bytes + size), 1, device, false, false, ++ids};
     return backing;
 }
 
@@ -82,7 +83,7 @@ struct range *range_add(enum kind kind, uint64_t base, size_t size, struct backi
                             .size = size,
                             .id = ++ids,
                             .backing = backing,
-                            .accessible = kind != MAPPED};
+                            .devices = kind == POOLED ? 1U << backing->device : 0};
     range->context = kind == MAPPED || kind == POOLED ? NULL : current();
     live_objects++;
     return ranges = range;
@@ -106,7 +107,7 @@ static bool takes_blocks(const struct range *range, uint64_t base, size_t size)
            base < round_up(range->base + range->size, BLOCK);
 }
 
-uint64_t find_room(size_t size, size_t offset)
+uint64_t find_address(size_t size, size_t offset)
 {
     if (!space)
         space = round_up((uintptr_t)mmap(NULL, SPACE + BLOCK, PROT_NONE,
@@ -133,11 +134,35 @@ char *locate(uint64_t address, size_t *len)
 
     if (address - space >= SPACE)
         return (char *)address;
-    REQUIRE(range && range->backing && range->accessible);
+    REQUIRE(range && range->backing && (range->kind != MAPPED || range->devices));
     if (*len > range->base + range->size - address)
         *len = range->base + range->size - address;
     REQUIRE(range->kind == MAPPED || *len);
     return range->backing->bytes + range->offset + (address - range->base);
+}
+
+bool reaches(const struct context *context, uint64_t address)
+{
+    const struct range *const range = range_at(address);
+
+    if (!range || range->kind == RESERVED)
+        return false;
+    if (range->kind == MAPPED || range->kind == POOLED)
+        return range->devices & 1U << context->device;
+    return range->context == context || range->kind == MANAGED || range->kind == HOST ||
+           (range->kind == PLAIN && context->peers & 1U << range->context->device);
+}
+
+API bool double_reaches(uint64_t address)
+{
+    pthread_mutex_lock(&big_lock);
+    return leave(reaches(current(), address));
+}
+
+static bool is_pinnable(const struct range *range)
+{
+    return !is_set("DOUBLE_NO_RDMA") &&
+           (range->kind == PLAIN || (range->kind == MAPPED && range->backing->rdma_capable));
 }
 
 /* Small allocations share a block. Returns a range that this one fits right behind. */
@@ -163,7 +188,8 @@ static int allocate(enum kind kind, uint64_t *address, size_t size)
 
     const struct range *const neighbour = kind == PLAIN ? find_neighbour(size) : NULL;
 
-    *address = neighbour ? round_up(neighbour->base + neighbour->size, GRAIN) : find_room(size, 0);
+    *address =
+        neighbour ? round_up(neighbour->base + neighbour->size, GRAIN) : find_address(size, 0);
 
     struct range *const range =
         range_add(kind, *address, size,
@@ -236,7 +262,14 @@ static uint64_t attribute_of(const struct range *range, int attribute)
     case DW_CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         return range->kind == HOST ? 1 : DW_CU_MEMORYTYPE_DEVICE;
     case DW_CU_POINTER_ATTRIBUTE_BUFFER_ID:
-        return range->id;
+        /* Nothing promises a new one for a new mapping in a reservation. */
+        return is_set("DOUBLE_CUDA_11") ? range->id : whole->id;
+    case DW_CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+        return range->backing ? range->backing->block_id : 0;
+    case DW_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        return range->sync_memops;
+    case DW_CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+        return is_pinnable(range);
     case DW_CU_POINTER_ATTRIBUTE_IS_MANAGED:
         return range->kind == MANAGED;
     case DW_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
@@ -264,9 +297,28 @@ API int cuPointerGetAttributes(unsigned count, int *attributes, void **places, u
         const uint64_t value = range && range->kind != RESERVED ? attribute_of(range, attribute)
                                : attribute == DW_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ? (uint64_t)-2
                                                                                      : 0;
+        const bool narrow =
+            attribute == 2 || attribute == 6 || attribute == 8 || attribute == 9 || attribute == 15;
 
-        memcpy(places[i], &value, attribute == 2 || attribute == 8 || attribute == 9 ? 4 : 8);
+        if (attribute > DW_CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE && is_set("DOUBLE_CUDA_11"))
+            return leave(INVALID_VALUE);
+        memcpy(places[i], &value, narrow ? 4 : 8);
     }
+    return leave(0);
+}
+
+API int cuPointerSetAttribute(const unsigned *value, int attribute, uint64_t address)
+{
+    ENTER(false);
+
+    struct range *const range = range_at(address);
+
+    if (!range || attribute != DW_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+        return leave(INVALID_VALUE);
+    if (!range->context)
+        return leave(NOT_SUPPORTED);
+    range->sync_memops = *value;
+    finish_blocking_calls(range->context);
     return leave(0);
 }
 
@@ -300,8 +352,8 @@ API int double_pages(uint64_t address, size_t len, size_t *offset)
 
     pthread_mutex_lock(&big_lock);
     for (const struct range *range = ranges; range && fd < 0; range = range->next) {
-        if ((range->kind != PLAIN && range->kind != MAPPED && range->kind != POOLED) ||
-            range->base >= address + len || address >= range->base + range->size)
+        if (!is_pinnable(range) || range->base >= address + len ||
+            address >= range->base + range->size)
             continue;
         *offset = range->offset + (address - range->base);
         REQUIRE(*offset < range->backing->size && len <= range->backing->size - *offset);

@@ -41,6 +41,8 @@ API int cuIpcOpenMemHandle_v2(uint64_t *address, struct dw_ipc_handle in, unsign
     memcpy(&handle, &in, sizeof(handle));
     if (handle.pid == getpid())
         return leave(INVALID_CONTEXT);
+    if (is_set("DOUBLE_HIDDEN_PEERS"))
+        return leave(INVALID_VALUE);
     if (handle.device != current()->device && is_set("DOUBLE_NO_PEERS"))
         return leave(DW_CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
     for (struct range *range = ranges; range; range = range->next) {
@@ -63,7 +65,7 @@ API int cuIpcOpenMemHandle_v2(uint64_t *address, struct dw_ipc_handle in, unsign
         backing_drop(backing);
         return leave(INVALID_HANDLE);
     }
-    *address = find_room(handle.size, handle.base % BLOCK);
+    *address = find_address(handle.size, handle.base % BLOCK);
 
     struct range *const range = range_add(IMPORTED, *address, handle.size, backing);
 
@@ -95,15 +97,21 @@ static uint64_t hand_out(struct backing *backing)
     return (uintptr_t)backing;
 }
 
-/* properties: the type, the handle types, the kind of location, the device. */
+/* properties: the type, the handle types, the kind of location, the device, a pointer, and flags.
+ */
 API int cuMemCreate(uint64_t *handle, size_t size, const int *properties, uint64_t flags)
 {
+    const bool rdma_capable = properties[6] >> 8 & 1;
+
     ENTER(false);
     if (size % BLOCK || flags)
         return leave(INVALID_VALUE);
+    if (rdma_capable && is_set("DOUBLE_NO_RDMA"))
+        return leave(DW_CUDA_ERROR_INVALID_DEVICE);
 
     struct backing *const backing = backing_open(-1, size, properties[3]);
 
+    backing->rdma_capable = rdma_capable;
     backing->shareable = properties[1] & DW_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     *handle = hand_out(backing);
     return leave(0);
@@ -149,6 +157,8 @@ API int cuMemImportFromShareableHandle(uint64_t *handle, void *fd, int type)
     ENTER(true);
     REQUIRE(type == DW_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
             !fstat((int)(intptr_t)fd, &info));
+    if (is_set("DOUBLE_HIDDEN_PEERS"))
+        return leave(DW_CUDA_ERROR_INVALID_DEVICE);
 
     struct backing *const backing =
         backing_open(dup((int)(intptr_t)fd), (size_t)info.st_size / BLOCK * BLOCK, 0);
@@ -164,7 +174,7 @@ API int cuMemAddressReserve(uint64_t *address, size_t size, size_t alignment, ui
     ENTER(false);
     if (size % BLOCK || alignment || hint || flags)
         return leave(INVALID_VALUE);
-    *address = range_add(RESERVED, find_room(size, 0), size, NULL)->base;
+    *address = range_add(RESERVED, find_address(size, 0), size, NULL)->base;
     return leave(0);
 }
 
@@ -185,10 +195,10 @@ API int cuMemMap(uint64_t address, size_t size, size_t offset, uint64_t handle, 
 
     ENTER(false);
 
-    const struct range *const room = range_at(address);
+    const struct range *const reservation = range_at(address);
 
-    if (!room || room->kind != RESERVED || offset || flags || size != backing->size ||
-        address + size > room->base + room->size)
+    if (!reservation || reservation->kind != RESERVED || offset || flags || size != backing->size ||
+        address + size > reservation->base + reservation->size)
         return leave(INVALID_VALUE);
     backing->users++;
     range_add(MAPPED, address, size, backing);
@@ -219,8 +229,24 @@ API int cuMemSetAccess(uint64_t address, size_t size, const struct dw_access *ac
 
         if (!range || range->kind != MAPPED)
             return leave(INVALID_VALUE);
-        range->accessible = access->flags == DW_CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+        if (access->device != range->backing->device && is_set("DOUBLE_NO_PEERS"))
+            return leave(DW_CUDA_ERROR_INVALID_DEVICE);
+        range->devices &= ~(1U << access->device);
+        if (access->flags == DW_CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+            range->devices |= 1U << access->device;
         address += range->size;
     }
+    return leave(0);
+}
+
+API int cuMemGetAccess(uint64_t *flags, const struct dw_memory_location *location, uint64_t address)
+{
+    ENTER(false);
+
+    const struct range *const range = range_at(address);
+
+    if (!range || range->kind != MAPPED || location->type != DW_CU_MEM_LOCATION_TYPE_DEVICE)
+        return leave(INVALID_VALUE);
+    *flags = range->devices & 1U << location->device ? DW_CU_MEM_ACCESS_FLAGS_PROT_READWRITE : 0;
     return leave(0);
 }

@@ -38,6 +38,7 @@ struct stream {
 
 static struct stream *streams;
 static struct event *events;
+static bool serving;
 
 static struct stream *new_stream(void)
 {
@@ -130,10 +131,17 @@ void settle_all(void)
             settle(stream);
 }
 
+void finish_blocking_calls(struct context *context)
+{
+    if (context->unfinished)
+        settle(context->null_stream);
+    context->unfinished = false;
+}
+
 /* Stands in for the GPU, which works while its process does something else. */
 static void *serve_waiters(void *unused)
 {
-    for (pthread_mutex_lock(&big_lock);; pause_unlocked()) {
+    for (pthread_mutex_lock(&big_lock); events; pause_unlocked()) {
         for (struct event *event = events; event; event = event->next) {
             if (event->stream && !event->stream->running &&
                 event->marks->wanted > event->marks->reached && !is_set("DOUBLE_STALLED")) {
@@ -142,6 +150,8 @@ static void *serve_waiters(void *unused)
             }
         }
     }
+    serving = false;
+    leave(0);
     return unused;
 }
 
@@ -176,12 +186,33 @@ API int cuStreamSynchronize(struct stream *given)
     return leave(code ? code : stream ? 0 : INVALID_HANDLE);
 }
 
-static bool is_whole(uint64_t address, size_t len)
+/* Work is done by the time of the next query. */
+API int cuStreamQuery(struct stream *given)
 {
-    const struct range *const range = range_at(address);
+    ENTER(true);
 
-    return !range || range->kind == MAPPED || range->kind == HOST ||
-           len <= range->base + range->size - address;
+    struct stream *const stream = resolve(given);
+
+    if (!stream || (!stream->first && !stream->running))
+        return leave(stream ? 0 : INVALID_HANDLE);
+    if (!is_set("DOUBLE_STALLED"))
+        settle(stream);
+    return leave(DW_CUDA_ERROR_NOT_READY);
+}
+
+/* The driver finds its own way to plain memory of any context, but not to the other kinds. */
+static bool can_copy(const struct context *context, uint64_t address, size_t len)
+{
+    const struct range *range = range_at(address);
+
+    if (!range || range->kind == HOST)
+        return true;
+    for (; range && range->kind == MAPPED && reaches(context, range->base);
+         range = range_at(range->base + range->size))
+        if (len <= range->base + range->size - address)
+            return true;
+    return range && range->base <= address && len <= range->base + range->size - address &&
+           (range->context || reaches(context, address));
 }
 
 API int cuMemcpyAsync(uint64_t dst, uint64_t src, size_t len, struct stream *stream)
@@ -189,7 +220,7 @@ API int cuMemcpyAsync(uint64_t dst, uint64_t src, size_t len, struct stream *str
     struct work work = {.kind = COPY, .dst = dst, .src = src, .len = len};
 
     ENTER(true);
-    if (!is_whole(dst, len) || !is_whole(src, len))
+    if (!can_copy(current(), dst, len) || !can_copy(current(), src, len))
         return leave(INVALID_VALUE);
     REQUIRE(dst - src >= len && src - dst >= len);
     /* Pageable memory is read at once. */
@@ -198,12 +229,40 @@ API int cuMemcpyAsync(uint64_t dst, uint64_t src, size_t len, struct stream *str
     return leave(enqueue(stream, work));
 }
 
+API int cuMemcpyPeerAsync(uint64_t dst, const struct context *to, uint64_t src,
+                          const struct context *from, size_t len, struct stream *stream)
+{
+    ENTER(true);
+    if (!reaches(to, dst) || !reaches(from, src) || !can_copy(to, dst, len) ||
+        !can_copy(from, src, len))
+        return leave(INVALID_VALUE);
+    return leave(enqueue(stream, (struct work){.kind = COPY, .dst = dst, .src = src, .len = len}));
+}
+
+static int fill(uint64_t dst, unsigned char byte, size_t len, struct stream *stream)
+{
+    if (!range_at(dst) || !can_copy(current(), dst, len))
+        return INVALID_VALUE;
+    return enqueue(stream, (struct work){.kind = FILL, .dst = dst, .src = byte, .len = len});
+}
+
 API int cuMemsetD8Async(uint64_t dst, unsigned char byte, size_t len, struct stream *stream)
 {
     ENTER(true);
-    if (!range_at(dst) || !is_whole(dst, len))
-        return leave(INVALID_VALUE);
-    return leave(enqueue(stream, (struct work){.kind = FILL, .dst = dst, .src = byte, .len = len}));
+    return leave(fill(dst, byte, len, stream));
+}
+
+/* Though it is a blocking call, it returns early unless SYNC_MEMOPS is set. */
+API int cuMemsetD8_v2(uint64_t dst, unsigned char byte, size_t len)
+{
+    ENTER(true);
+
+    const int code = fill(dst, byte, len, NULL);
+
+    current()->unfinished |= !code;
+    if (!code && (range_at(dst)->sync_memops || current()->flags & DW_CU_CTX_SYNC_MEMOPS))
+        finish_blocking_calls(current());
+    return leave(code);
 }
 
 API int cuLaunchKernel(const struct kernel *kernel, unsigned gx, unsigned gy, unsigned gz,
@@ -215,6 +274,8 @@ API int cuLaunchKernel(const struct kernel *kernel, unsigned gx, unsigned gy, un
     ENTER(true);
     REQUIRE(gx && bx <= 1024 && gy * gz * by * bz == 1 && !shared && !extra);
     launch_capture(&work.launch, arguments);
+    for (int i = 0; i < 2; i++)
+        REQUIRE(reaches(current(), work.launch.arguments[i]));
     return leave(enqueue(stream, work));
 }
 
@@ -246,13 +307,14 @@ static struct event **link_to(const struct event *event)
 
 API int cuEventCreate(struct event **event, unsigned flags)
 {
-    static pthread_t server;
+    pthread_t server;
 
     ENTER(true);
     if (flags == DW_CU_EVENT_INTERPROCESS)
         return leave(INVALID_VALUE);
-    if (!server)
+    if (!serving)
         REQUIRE(!pthread_create(&server, NULL, serve_waiters, NULL) && !pthread_detach(server));
+    serving = true;
     *event = new_event(memfd_create("event", MFD_CLOEXEC), flags & DW_CU_EVENT_INTERPROCESS);
     return leave(0);
 }
@@ -316,6 +378,8 @@ API int cuIpcOpenEventHandle(struct event **event, struct dw_ipc_handle in)
     memcpy(words, &in, sizeof(words));
     if (words[0] == (uint64_t)getpid())
         return leave(INVALID_CONTEXT);
+    if (is_set("DOUBLE_NO_SHM"))
+        return leave(205);
 
     const int fd = borrow_fd((int)words[0], (int)words[1], words[2]);
 

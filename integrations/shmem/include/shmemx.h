@@ -1,0 +1,2 @@
+/* The standard's place for extensions. Dowel has none. */
+#include "shmem.h"

@@ -1,0 +1,2 @@
+/* The README's first program. */
+#include "README-1.inc"

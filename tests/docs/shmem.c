@@ -1,0 +1,2 @@
+/* The manual's first OpenSHMEM program. */
+#include "openshmem-1.inc"

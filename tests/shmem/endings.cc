@@ -1,0 +1,1 @@
+#include "endings.c" // NOLINT(bugprone-suspicious-include)
