@@ -34,7 +34,9 @@ static const char *loss_detail(const struct dw_net *net, int peer, uint32_t stat
     const int cause = net->halt_cause;
 
     if (state == DW_SILENT && net->sparse_peers[peer].never_linked)
-        return "; or it has no descriptor for a link, and needs a higher `ulimit -n`";
+        return "or it has no descriptor for a link, and needs a higher `ulimit -n`";
+    if (state == DW_SEVERED && net->sparse_peers[peer].severed_by)
+        return dw_fi.strerror(-net->sparse_peers[peer].severed_by);
     return state != DW_OUT_OF_REACH ? ""
            : cause == -ECONNRESET   ? "another took it for dead"
            : cause == -ETIMEDOUT    ? "it had to get a buffer back from a lost rank"
@@ -51,7 +53,7 @@ void dw_net_describe_loss(const struct dw_net *net, int peer, char *text, size_t
         [DW_SILENT] = "is cut off or stopped: it did not answer within DOWEL_TIMEOUT",
         [DW_STALLED] = "runs, but nothing has got through to it for twice DOWEL_TIMEOUT",
         [DW_SEVERED] = "has died, or its connection has failed",
-        [DW_OUT_OF_REACH] = "is out of reach, since this rank has left the network: ",
+        [DW_OUT_OF_REACH] = "is out of reach, since this rank has left the network",
         [DW_UNLINKED] = "is out of reach: making a link failed; raise `ulimit -n` or `ulimit -f`",
     };
 
@@ -62,9 +64,10 @@ void dw_net_describe_loss(const struct dw_net *net, int peer, char *text, size_t
 
     const uint32_t state = dw_peer_state_of(net, peer);
     const char *const detail = loss_detail(net, peer, state);
+    const char *const joint = !*detail ? "" : state == DW_SILENT ? "; " : ": ";
 
-    snprintf(text, len, "%s%s (%s %d, on %s, over %s)", causes[state], detail, net->config.noun,
-             peer, net->addresses[peer].host,
+    snprintf(text, len, "%s%s%s (%s %d, on %s, over %s)", causes[state], joint, detail,
+             net->config.noun, peer, net->addresses[peer].host,
              net->addresses[peer].local ? DW_LOCAL_PROVIDER : dw_net_provider(net));
 }
 

@@ -33,12 +33,15 @@ void dw_peer_release(struct dw_peer *peer)
  * descriptors, so without them a local peer has missed nothing, and the other links can stay. */
 static void blame(struct dw_net *net, struct dw_peer *peer, int err)
 {
-    if (dw_out_of_descriptors(err) && peer->local)
+    if (dw_out_of_descriptors(err) && peer->local) {
         dw_peer_lose(net, peer, DW_UNLINKED);
-    else if (err == -ENOMEM || err == -ENOBUFS || dw_out_of_descriptors(err))
+    } else if (err == -ENOMEM || err == -ENOBUFS || dw_out_of_descriptors(err)) {
         dw_peer_starve(net, peer, err);
-    else
+    } else {
+        if (!peer->local)
+            peer->severed_by = err;
         dw_peer_lose(net, peer, DW_SEVERED);
+    }
 }
 
 static void end_send(struct dw_work *work)

@@ -148,6 +148,7 @@ struct dw_peer {
     uint32_t flowed_ticks;   /* ...may have moved bytes. */
     uint32_t lost_tick;
     uint32_t ungreeted_naps; /* While it holds up the network. */
+    int severed_by;          /* The provider's error, or 0. Set before the state. */
     bool cannot_ask;         /* The last keepalive connection to it found no descriptor. */
     bool never_linked;    /* It was lost with a call for a link unanswered. Set before the state. */
     bool implied;         /* The notice of another's loss tells of its own. */

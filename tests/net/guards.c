@@ -172,6 +172,33 @@ JOB_TEST(each_memory_has_a_key_of_its_own_that_cannot_be_guessed, 2)
     EXPECT(__builtin_popcountll(bits) > 48);
 }
 
+FATAL_TEST(a_wrong_key_reads_nothing_and_the_error_has_the_providers_words, 2)
+{
+    struct dw_completion completion = {0};
+    int64_t word = 0;
+
+    gmem = create(8);
+    *(int64_t *)dowel_gmem_local(gmem) = 7;
+    strict_barrier();
+    if (rank == 0) {
+        struct dw_remote_mr remote = gmem->locks.parts.by_rank[1].mr;
+
+        remote.key++;
+        OK(dw_net_rma(world->net, &(struct dw_rma){.peer = 1,
+                                                   .buf = (char *)&word,
+                                                   .len = sizeof(word),
+                                                   .remote = remote,
+                                                   .completion = &completion}));
+        FAILS(dw_net_complete(world->net, &completion), -ECONNRESET, "its connection has failed: ");
+        EXPECT_EQ(word, 0);
+    }
+    count_to(0, nranks);
+    if (rank == 0)
+        die();
+    EVENTUALLY(dw_net_any_dead(world->net));
+    finalize_after_death();
+}
+
 static void send_noise(const struct sockaddr_in *address, uint64_t *random, size_t len)
 {
     unsigned char noise[4096];
@@ -241,11 +268,13 @@ int main(void)
         cmocka_unit_test(a_message_out_of_bounds_changes_nothing),
         cmocka_unit_test(a_message_without_the_secret_or_of_another_version_is_dropped),
         cmocka_unit_test(each_memory_has_a_key_of_its_own_that_cannot_be_guessed),
+        cmocka_unit_test(a_wrong_key_reads_nothing_and_the_error_has_the_providers_words),
         cmocka_unit_test(foreign_bytes_on_its_ports_do_not_stop_a_job),
         cmocka_unit_test(a_setting_that_cannot_work_fails_every_rank_and_names_the_host),
         cmocka_unit_test(loading_libfabric_installs_no_signal_handler),
     };
 
+    ranks_per_node = 1;
     seed = test_seed();
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
