@@ -63,7 +63,8 @@ static bool read_line(pid_t id, const char *name, char *text, int size)
 
 static bool is_library_thread(pid_t id)
 {
-    /* In full, since a program's threads take its name, which may begin likewise. */
+    /* In full, since a program's threads take its name, which may begin likewise. An endpoint's are
+     * not among them: through it, a process outside the job may end a wait. */
     static const char *const names[] = {"dowel-alive\n",    "dowel-exports\n", "dowel-gpu-sweep\n",
                                         "dowel-net\n",      "dowel-shmem\n",   "dowel-signals\n",
                                         "dowel-unpinner\n", "dowel-watcher\n"};

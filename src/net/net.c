@@ -311,7 +311,8 @@ int dw_net_start(struct dw_net *net)
         return err;
     dw_net_lock(net);
     dw_net_guard_port(net);
-    err = dw_helper_create("dowel-net", dw_net_help, net, &net->helper);
+    err = dw_helper_create(net->config.listens ? "dowel-endpoint" : "dowel-net", dw_net_help, net,
+                           &net->helper);
     net->started = !err;
     dw_net_unlock(net);
     return err;

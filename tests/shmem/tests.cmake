@@ -33,6 +33,10 @@ endif()
 
 dowel_test(shmem.endings ${here}/shmem/endings.sh ${dowel} ${endings})
 dowel_test(shmem.left ${here}/shmem/left.sh ${dowel} ${endings})
+add_executable(test_shmem_outsider shmem/outsider.c support/expect.c)
+target_include_directories(test_shmem_outsider PRIVATE .)
+target_link_libraries(test_shmem_outsider PRIVATE dowel-shmem dowel::dowel Threads::Threads)
+dowel_test(shmem.outsider ${dowel} run -n 2 $<TARGET_FILE:test_shmem_outsider>)
 dowel_test(shmem.header ${here}/shmem/header.sh ${CMAKE_C_COMPILER}
     ${PROJECT_SOURCE_DIR}/integrations/shmem/include $<TARGET_FILE:dowel-shmem>)
 if(FABRIC_LIBRARY)
