@@ -284,21 +284,6 @@ JOB_TEST(strangers_get_nothing_and_hold_nobody_up, 2)
 
 static struct rlimit old_limit;
 
-/* Under a limit of 3, not even the spare one is of use. */
-enum { NO_SPARE = -1 };
-
-static void use_up_descriptors(int left)
-{
-    int last = -1;
-
-    OK(getrlimit(RLIMIT_NOFILE, &old_limit));
-    OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){left == NO_SPARE ? 3 : 128, old_limit.rlim_max}));
-    for (int fd; (fd = dup(STDERR_FILENO)) >= 0;)
-        last = fd;
-    if (left > 0)
-        close(last);
-}
-
 /* With one descriptor, a caller has its socket and no room for the rings. */
 static const struct shortage {
     int caller;
@@ -320,7 +305,7 @@ static void link_while_short(void)
         OK(echo(net, 2, port, 1));
     count_to(0, nranks);
     if (rank == 1)
-        use_up_descriptors(shortage->left);
+        old_limit = use_up_descriptors(shortage->left);
     count_to(1, nranks);
     if (rank == shortage->caller)
         FAILS(echo(net, !rank, port, 1), -ECONNRESET, "ulimit -n");
@@ -348,7 +333,7 @@ static void die_beyond_a_missing_link(void)
 {
     connect_team(world);
     if (rank == 1) {
-        use_up_descriptors(NO_SPARE);
+        old_limit = use_up_descriptors(NO_SPARE);
         FAILS(echo(net, 0, port, 1), -ECONNRESET, "ulimit -n");
         OK(setrlimit(RLIMIT_NOFILE, &old_limit));
     }
@@ -386,7 +371,7 @@ JOB_TEST(a_write_that_finds_no_link_stops_the_signal_and_not_the_team, 3)
 
     OK(dowel_gmem_attach(world, &word, sizeof(word), NULL, &data));
     if (rank == 1)
-        use_up_descriptors(0);
+        old_limit = use_up_descriptors(0);
     count_to(0, nranks);
     if (rank == 1) {
         dw_net_lock(world->net);
@@ -416,7 +401,7 @@ static void call_one_that_cannot_answer(void)
 {
     join_with_timeout("250ms");
     if (rank == 1)
-        use_up_descriptors(NO_SPARE);
+        old_limit = use_up_descriptors(NO_SPARE);
     count_to(0, nranks);
     if (rank == 0)
         FAILS(echo(net, 1, port, 1), -ECONNRESET, "ulimit -n");
@@ -477,7 +462,6 @@ int main(void)
 
     seed = test_seed();
     ranks_per_node = 0;
-    cmocka_set_test_filter(getenv("DOWEL_TEST_ONLY"));
     unsetenv("DOWEL_TRANSPORT");
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -283,15 +283,12 @@ PROCESS_TEST(an_owner_out_of_descriptors_refuses_and_keeps_its_peers, 2)
 
     start_listener(&own, fabric, 0);
     if (rank == 0) {
-        struct rlimit limit;
-
         publish(&own);
         await_flag(0);
-        OK(getrlimit(RLIMIT_NOFILE, &limit));
-        OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){128, limit.rlim_max}));
         dw_net_lock(own.net);
-        while (dup(STDERR_FILENO) >= 0)
-            continue;
+
+        const struct rlimit limit = use_up_descriptors(0);
+
         dw_net_unlock(own.net);
         raise_flag(1);
         await_flag(2);

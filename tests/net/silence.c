@@ -239,14 +239,6 @@ static void stopped_senders_do_not_use_up_the_receive_buffers(void **state)
     run_processes(FIRST_SENDER + SENDERS, stop_in_mid_message);
 }
 
-static void use_up_descriptors(struct rlimit *before)
-{
-    OK(getrlimit(RLIMIT_NOFILE, before));
-    OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){128, before->rlim_max}));
-    while (dup(STDERR_FILENO) >= 0)
-        continue;
-}
-
 static bool greets(int peer)
 {
     const struct dw_keepalive_address *const address = &world->net->addresses[peer].keepalive;
@@ -264,7 +256,7 @@ JOB_TEST(a_rank_without_descriptors_shows_that_it_runs, 2)
 
     OK(dowel_barrier(world));
     if (rank == 1)
-        use_up_descriptors(&limit);
+        limit = use_up_descriptors(0);
     count_to(0, nranks);
     if (rank == 0)
         EVENTUALLY(greets(1));
@@ -292,7 +284,7 @@ PROCESS_TEST(a_rank_without_descriptors_outlives_a_stopped_one, 2)
     while (rank == 1)
         pause();
     stop_process(victim);
-    use_up_descriptors(&limit);
+    limit = use_up_descriptors(0);
     FAILS(dowel_get_at(gmem, 1, 0, bytes, MIB, NULL), -ECONNRESET, "stopped");
     EXPECT_EQ(world->net->halt_cause, 0);
     OK(setrlimit(RLIMIT_NOFILE, &limit));
@@ -406,6 +398,5 @@ int main(void)
     };
 
     ranks_per_node = 1;
-    cmocka_set_test_filter(getenv("DOWEL_TEST_ONLY"));
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,8 +10,8 @@ if(NOT FABRIC_LIBRARY)
     return()
 endif()
 
-foreach(path net/backlog net/children net/faults net/guards net/kept net/pinning net/silence
-        net/tables net/traffic)
+foreach(path net/backlog net/children net/faults net/guards net/kept net/parked net/pinning
+        net/silence net/tables net/traffic)
     dowel_cmocka_test(${path})
 endforeach()
 
@@ -47,8 +47,8 @@ endif()
 if(DOWEL_SANITIZE)
     dowel_test(net.suites ${thinly} DOWEL_TRANSPORT=fabric ${run_suites} ${suites} ${harsh_suites})
     # Or each rank reads all debugging information at its exit, to excuse libfabric's leak.
-    set_tests_properties(net.backlog net.children net.faults net.guards net.kept net.suites
-        net.tables net.traffic
+    set_tests_properties(net.backlog net.children net.faults net.guards net.kept net.parked
+        net.suites net.tables net.traffic
         PROPERTIES ENVIRONMENT ASAN_OPTIONS=symbolize=0)
     set_tests_properties(gmem.lock_costs gmem.lock_exclusion net.silence
         PROPERTIES ENVIRONMENT ASAN_OPTIONS=symbolize=0)
@@ -103,8 +103,8 @@ if(DOWEL_TEST_LIBFABRIC2)
     get_filename_component(folder ${DOWEL_TEST_LIBFABRIC2} DIRECTORY)
     dowel_test(net.suites_on_libfabric2 ${thinly} DOWEL_TEST_RANKS_PER_NODE=1
         LD_LIBRARY_PATH=${folder} ${run_suites} ${suites} $<TARGET_FILE:test_net_faults>
-        $<TARGET_FILE:test_net_guards> $<TARGET_FILE:test_net_kept> $<TARGET_FILE:test_net_silence>
-        $<TARGET_FILE:test_net_traffic>)
+        $<TARGET_FILE:test_net_guards> $<TARGET_FILE:test_net_kept> $<TARGET_FILE:test_net_parked>
+        $<TARGET_FILE:test_net_silence> $<TARGET_FILE:test_net_traffic>)
 else()
     dowel_skipped_test(net.suites_on_libfabric2 "libfabric 2 comes through micromamba")
 endif()

@@ -54,8 +54,6 @@ int run_in_ways(int argc, char **argv, const struct CMUnitTest *tests, size_t co
     int passes = 0;
 
     seed = test_seed();
-    if (getenv("DOWEL_TEST_ONLY"))
-        cmocka_set_test_filter(getenv("DOWEL_TEST_ONLY"));
     for (way = ways; way < ways + COUNT(ways); way++) {
         if (!is_chosen(argc, argv))
             continue;

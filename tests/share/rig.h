@@ -25,8 +25,7 @@ extern const struct way *way;
 extern uint64_t seed;
 
 /* Runs the tests in each way that argv names. With none: over the network if over_fabric()
- * holds, and otherwise in every way that host memory has on one machine. DOWEL_TEST_ONLY is
- * a pattern for the tests' names. */
+ * holds, and otherwise in every way that host memory has on one machine. */
 int run_in_ways(int argc, char **argv, const struct CMUnitTest *tests, size_t count);
 
 /* It ends with its parent, and has its number as its rank. */

@@ -127,6 +127,20 @@ void deny_system_call(int number, int code)
     filter_calls(number, SECCOMP_RET_ERRNO | code, SECCOMP_RET_ALLOW);
 }
 
+struct rlimit use_up_descriptors(int left)
+{
+    struct rlimit before;
+    int last = -1;
+
+    OK(getrlimit(RLIMIT_NOFILE, &before));
+    OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){left == NO_SPARE ? 3 : 128, before.rlim_max}));
+    for (int fd; (fd = dup(STDERR_FILENO)) >= 0;)
+        last = fd;
+    if (left > 0)
+        close(last);
+    return before;
+}
+
 void allow_only_exit(void)
 {
     filter_calls(SYS_exit_group, SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS);

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define KIB ((size_t)1 << 10)
@@ -77,6 +78,11 @@ void run_cancelled(void (*body)(void));
 
 /* Private, anonymous and writable; at addr unless that is NULL. */
 char *map_pages(void *addr, size_t len);
+
+/* Leaves 0 or 1 free; or, with NO_SPARE, makes even Dowel's spare one useless. Returns the limit
+ * that there was. */
+enum { NO_SPARE = -1 };
+struct rlimit use_up_descriptors(int left);
 
 /* From now on, this thread's and its children's calls of this number fail with that errno. */
 void deny_system_call(int number, int code);

@@ -40,6 +40,7 @@ __attribute__((constructor)) static void read_settings(void)
     const char *const layout = getenv("DOWEL_TEST_RANKS_PER_NODE");
     const char *const thin = getenv("DOWEL_TEST_THINNING");
 
+    cmocka_set_test_filter(getenv("DOWEL_TEST_ONLY"));
     ranks_per_node = layout ? atoi(layout) : 0;
     crowded_teams = getenv("DOWEL_TEST_CROWDED") != NULL;
     attaches = getenv("DOWEL_TEST_ATTACHED") != NULL;
@@ -181,7 +182,7 @@ static void become_rank(int index, void (*body)(void))
 
     for (size_t i = 0; i < COUNT(caught_by_cmocka); i++)
         signal(caught_by_cmocka[i], SIG_DFL);
-    if (in_guest()) /* Which keeps no core. */
+    if (in_guest() || SANITIZED) /* Neither keeps a core. */
         signal(SIGSEGV, show_stack);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(TIME_LIMIT_S);
@@ -210,8 +211,10 @@ static int wait_for_ranks(pid_t *pids, int count)
         pids[index] = 0;
         if (shared->will_be_killed[index] && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
             shared->somebody_died = true;
-        } else if (status && !failures++) {
+        } else if (status && (!failures || status != SIGKILL)) {
+            /* The first to be reaped may have failed because of another. */
             print_error("rank %d ended with wait status %#x\n", index, status);
+            failures++;
             for (int i = 0; i < count; i++)
                 if (pids[i])
                     kill(pids[i], SIGKILL);
