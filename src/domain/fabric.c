@@ -9,6 +9,9 @@
 
 enum { KEY_TRIES = 64 };
 
+/* A provider's version in libfabric 1.19. */
+#define LOCKS_KEYS_SINCE ((uint32_t)119 << 16)
+
 /* OFI_MR_NOCACHE, with which rxm registers its own buffers, from libfabric 1.11 to 2.6 at least.
  * Without it verbs' cache could hand back a stale region, and keep a key live after its unpin.
  * Other providers refuse or ignore it. */
@@ -101,11 +104,19 @@ static void fabric_close(void *ctx, bool inherited)
 
 static const struct dw_backend backend = {fabric_close};
 
-static bool is_verbs(const struct dw_fi_info *info)
+static bool is_named(const struct dw_fi_info *info, const char *provider)
 {
     const char *const name = info->fabric_attr ? info->fabric_attr->prov_name : NULL;
 
-    return name && (!strcmp(name, "verbs") || !strcmp(name, "verbs;ofi_rxm"));
+    return name && !strcmp(name, provider);
+}
+
+/* These two once claimed it, and yet took no lock on their table of keys. */
+static bool is_thread_safe(const struct dw_fi_info *info)
+{
+    return info->domain_attr->threading == DW_FI_THREAD_SAFE &&
+           !((is_named(info, "net") || is_named(info, "tcp")) &&
+             info->fabric_attr->prov_version < LOCKS_KEYS_SINCE);
 }
 
 static int create(struct dw_fid_domain *theirs, const struct dw_fi_info *info, struct dw_fid *ep,
@@ -123,7 +134,7 @@ static int create(struct dw_fid_domain *theirs, const struct dw_fi_info *info, s
         .unpin = fabric_unpin,
         .key = fabric_key,
         .name = "libfabric",
-        .flags = attr->threading == DW_FI_THREAD_SAFE ? 0 : DOWEL_DOMAIN_CONFINED,
+        .flags = is_thread_safe(info) ? 0 : DOWEL_DOMAIN_CONFINED,
     };
 
     if ((mode & DW_FI_MR_ENDPOINT) && !ep)
@@ -137,7 +148,7 @@ static int create(struct dw_fid_domain *theirs, const struct dw_fi_info *info, s
         .domain = theirs,
         .ep = mode & DW_FI_MR_ENDPOINT ? ep : NULL,
         .key_mask = mode & DW_FI_MR_PROV_KEY ? 0 : UINT64_MAX >> (64 - 8 * key_bytes),
-        .flags = is_verbs(info) ? PAST_VERBS_CACHE : 0,
+        .flags = is_named(info, "verbs") || is_named(info, "verbs;ofi_rxm") ? PAST_VERBS_CACHE : 0,
         .virtual_addresses = mode & DW_FI_MR_VIRT_ADDR,
         .binds_local = mode & DW_FI_MR_LOCAL,
     };

@@ -164,6 +164,7 @@ struct dw_fi_fabric_attr {
     void *before;
     char *name;
     char *prov_name;
+    uint32_t prov_version;
 };
 
 struct dw_fi_eq_attr {

@@ -11,6 +11,14 @@ static bool binds_regions(const struct dw_net *net)
     return net->endpoint.info->domain_attr->mr_mode & DW_FI_MR_ENDPOINT;
 }
 
+/* Pinning can take longer than the others wait for an answer, so it is best done without the lock.
+ * But a halt closes the endpoint to which a region is bound. And before libfabric 1.19, the TCP
+ * providers change their table of keys with no lock against its readers; they pin nothing. */
+static bool pins_under_lock(const struct dw_net *net)
+{
+    return binds_regions(net) || net->endpoint.traits->over_ip;
+}
+
 int dw_net_register(struct dw_net *net, void *addr, size_t len, unsigned access, struct dw_mr **mr,
                     struct dw_remote_mr *remote)
 {
@@ -29,11 +37,10 @@ int dw_net_register(struct dw_net *net, void *addr, size_t len, unsigned access,
         .addr = addr,
         .len = len,
         .access = access | (access & DOWEL_REMOTE_WRITE ? DOWEL_LOCAL_WRITE : 0)};
-    /* Pinning can take longer than the others wait for an answer, so it is done without the lock.
-     * Only binding needs that, since a halt closes the endpoint. */
-    const bool binds = binds_regions(net);
 
-    if (binds)
+    const bool locked = pins_under_lock(net);
+
+    if (locked)
         dw_net_lock(net);
 
     int err = net->halt_cause ? dw_fail(-ECONNRESET, "this process has left the network")
@@ -41,7 +48,7 @@ int dw_net_register(struct dw_net *net, void *addr, size_t len, unsigned access,
 
     if (err == -ENOMEM && net->cache && dowel_cache_evict(net->cache, SIZE_MAX))
         err = dw_region_pin(&made->region);
-    if (!binds)
+    if (!locked)
         dw_net_lock(net);
     remote->address = (uintptr_t)addr;
 
@@ -76,7 +83,7 @@ void dw_net_deregister(struct dw_net *net, struct dw_mr *mr)
         return;
     dw_net_lock(net);
     dw_list_remove(&mr->link);
-    if (binds_regions(net))
+    if (pins_under_lock(net))
         unpin(mr);
     dw_net_unlock(net);
     unpin(mr);

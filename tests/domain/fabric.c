@@ -141,11 +141,35 @@ static void only_verbs_is_told_to_pass_its_own_cache(void **state)
     assert_int_equal(flags_for((char[]){"efa"}), 0);
 }
 
+static unsigned domain_flags_for(char *provider, uint32_t version)
+{
+    const struct fi_info info = {
+        .domain_attr = &(struct fi_domain_attr){.threading = FI_THREAD_SAFE},
+        .fabric_attr = &(struct fi_fabric_attr){.prov_name = provider, .prov_version = version}};
+    struct dowel_domain_info described = {.size = sizeof(described)};
+    struct dowel_domain *domain;
+
+    OK(dowel_domain_create_fabric(&(struct fid_domain){0}, &info, NULL, &domain));
+    OK(dowel_domain_query(domain, &described));
+    OK(dowel_domain_destroy(domain));
+    return described.flags;
+}
+
+static void a_provider_that_only_claims_to_be_thread_safe_is_confined(void **state)
+{
+    (void)state;
+    assert_int_equal(domain_flags_for((char[]){"net"}, FI_VERSION(117, 0)), DOWEL_DOMAIN_CONFINED);
+    assert_int_equal(domain_flags_for((char[]){"tcp"}, FI_VERSION(118, 10)), DOWEL_DOMAIN_CONFINED);
+    assert_int_equal(domain_flags_for((char[]){"tcp"}, FI_VERSION(119, 0)), 0);
+    assert_int_equal(domain_flags_for((char[]){"efa"}, FI_VERSION(117, 0)), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(data_moves_through_fresh_pages_with_exact_rights),
         cmocka_unit_test(only_verbs_is_told_to_pass_its_own_cache),
+        cmocka_unit_test(a_provider_that_only_claims_to_be_thread_safe_is_confined),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

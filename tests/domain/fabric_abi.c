@@ -24,6 +24,7 @@ static void attributes_match(void **state)
     AT(fi_info, domain_attr), AT(fi_domain_attr, threading), AT(fi_domain_attr, mr_mode);
     AT(fi_domain_attr, mr_key_size), AT(fid_mr, mem_desc), AT(fid_mr, key);
     AT(fi_info, nic), AT(fid_nic, link_attr), AT(fi_fabric_attr, name), AT(fi_link_attr, speed);
+    AT(fi_fabric_attr, prov_version);
     AT(fi_link_attr, state), AT(fi_link_attr, network_type), WHOLE(fi_eq_attr);
     WHOLE(fi_eq_err_entry), AT(fi_eq_err_entry, err), AT(fi_eq_err_entry, prov_errno);
     WHOLE(fi_av_attr), AT(fi_av_attr, type), AT(fi_av_attr, count);

@@ -199,6 +199,36 @@ FATAL_TEST(a_wrong_key_reads_nothing_and_the_error_has_the_providers_words, 2)
     finalize_after_death();
 }
 
+static struct dowel_domain_ops providers_ops;
+static int key_changes;
+
+static int pin_under_lock(void *ctx, void *addr, size_t len, unsigned access, void **handle)
+{
+    EXPECT(dw_net_locked_here(world->net));
+    key_changes++;
+    return providers_ops.pin(ctx, addr, len, access, handle);
+}
+
+static void unpin_under_lock(void *ctx, void *handle)
+{
+    EXPECT(dw_net_locked_here(world->net));
+    key_changes++;
+    providers_ops.unpin(ctx, handle);
+}
+
+/* Or the provider, in the helper, may miss a key that is live, and close the connection. */
+JOB_TEST(keys_over_tcp_change_only_while_no_thread_serves_the_network, 2)
+{
+    struct dowel_domain_ops *const ops = &world->net->domain->ops;
+
+    providers_ops = *ops;
+    ops->pin = pin_under_lock;
+    ops->unpin = unpin_under_lock;
+    OK(dowel_gmem_destroy(create(8)));
+    *ops = providers_ops;
+    EXPECT_EQ(key_changes, 2);
+}
+
 static void send_noise(const struct sockaddr_in *address, uint64_t *random, size_t len)
 {
     unsigned char noise[4096];
@@ -269,6 +299,7 @@ int main(void)
         cmocka_unit_test(a_message_without_the_secret_or_of_another_version_is_dropped),
         cmocka_unit_test(each_memory_has_a_key_of_its_own_that_cannot_be_guessed),
         cmocka_unit_test(a_wrong_key_reads_nothing_and_the_error_has_the_providers_words),
+        cmocka_unit_test(keys_over_tcp_change_only_while_no_thread_serves_the_network),
         cmocka_unit_test(foreign_bytes_on_its_ports_do_not_stop_a_job),
         cmocka_unit_test(a_setting_that_cannot_work_fails_every_rank_and_names_the_host),
         cmocka_unit_test(loading_libfabric_installs_no_signal_handler),

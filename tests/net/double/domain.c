@@ -19,7 +19,9 @@ static int close_region(struct fid *fid)
     if (region->endpoint)
         region->endpoint->regions--;
     region->domain->regions--;
+    pthread_mutex_lock(&region->domain->keys);
     fi_close(&region->real->fid);
+    pthread_mutex_unlock(&region->domain->keys);
     memset(region, 0, sizeof(*region));
     free(region);
     return 0;
@@ -58,11 +60,13 @@ static int register_region(struct fid *fid, const void *buf, size_t len, uint64_
 
     REQUIRE(!(flags & uncached) || !strncmp(domain->card->provider, "verbs", 5),
             "only verbs takes OFI_MR_NOCACHE from a program");
+    pthread_mutex_lock(&domain->keys);
 
     const int err = fi_mr_reg(domain->real, buf, len, access, offset,
                               mode & FI_MR_PROV_KEY ? ++domain->last_key : key, flags & ~uncached,
                               &made, context);
 
+    pthread_mutex_unlock(&domain->keys);
     if (err)
         return err;
 
@@ -142,6 +146,7 @@ static int open_domain(struct fid_fabric *fid, struct fi_info *info, struct fid_
     REQUIRE(domain, "no memory");
     *domain = (struct domain){{{FI_CLASS_DOMAIN, context, &ops}, &domain_ops, &mr_ops},
                               .card = card,
+                              .keys = PTHREAD_MUTEX_INITIALIZER,
                               .cached = !cache_disabled};
     REQUIRE(!fi_domain(((struct fabric *)fid)->real, carrier, &domain->real, NULL), "no domain");
     real.freeinfo(carrier);

@@ -216,6 +216,16 @@ static bool held_failed(const struct queue *queue)
     return queue->endpoint && queue->endpoint->held.kind && queue->endpoint->held.err;
 }
 
+static ssize_t read_carrier(const struct queue *queue, void *buf, size_t count)
+{
+    pthread_mutex_lock(&queue->domain->keys);
+
+    const ssize_t result = fi_cq_read(queue->real, buf, count);
+
+    pthread_mutex_unlock(&queue->domain->keys);
+    return result;
+}
+
 static ssize_t read_queue(struct fid_cq *fid, void *buf, size_t count)
 {
     const struct queue *const queue = (void *)fid;
@@ -223,7 +233,7 @@ static ssize_t read_queue(struct fid_cq *fid, void *buf, size_t count)
     double_counts.polls++;
     if (queue->endpoint)
         release_held(queue->endpoint);
-    return held_failed(queue) ? -FI_EAVAIL : fi_cq_read(queue->real, buf, count);
+    return held_failed(queue) ? -FI_EAVAIL : read_carrier(queue, buf, count);
 }
 
 static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
@@ -254,7 +264,7 @@ int try_wait(struct fid_fabric *fid, struct fid **fids, int count)
     struct fi_cq_msg_entry entry;
 
     REQUIRE(fid && count == 1, "a wait on several queues");
-    return fi_cq_read(queue->real, &entry, 0) == -FI_EAGAIN && !held_failed(queue) ? 0 : -FI_EAGAIN;
+    return read_carrier(queue, &entry, 0) == -FI_EAGAIN && !held_failed(queue) ? 0 : -FI_EAGAIN;
 }
 
 static void watch(const struct queue *queue, int fd)

@@ -1,6 +1,7 @@
 #ifndef TESTS_NET_DOUBLE_INSIDE_H
 #define TESTS_NET_DOUBLE_INSIDE_H
 
+#include <pthread.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
@@ -50,6 +51,8 @@ struct domain {
     struct fid_domain fid;
     struct fid_domain *real;
     const struct card *card;
+    /* A card's keys may change while its queue is read, and the carrier's may not. */
+    pthread_mutex_t keys;
     _Atomic int regions;
     _Atomic uint64_t last_key;
     bool hybrid;
