@@ -141,7 +141,7 @@ endforeach()
 if(FABRIC_LIBRARY)
     dowel_cmocka_test(team/internode)
     target_link_options(test_team_internode PRIVATE
-        LINKER:--wrap=dw_net_send,--wrap=dw_net_push_all
+        LINKER:--wrap=dw_net_send,--wrap=dw_net_push_all,--wrap=dw_net_rma
         LINKER:--wrap=dw_net_register,--wrap=dw_net_deregister)
 else()
     dowel_skipped_test(team.internode "libfabric is not installed")

@@ -116,7 +116,6 @@ static void withdraw(struct dowel_team *team, int node)
         if (withdrawal.status == STILL_READING)
             dw_net_wait(team->net, never, NULL, DW_MS, false);
     }
-    dw_net_revoke(team->net, peer);
 }
 
 void dw_offers_end(struct dowel_team *team)
@@ -137,10 +136,14 @@ void dw_offers_end(struct dowel_team *team)
         pthread_mutex_unlock(&channels->lock);
     }
     for (const struct dw_send *send = sends; send < sends + channels->schedule.nsends; send++) {
-        if (send->mr && channels->of_node[send->node].offers)
+        const bool unread = send->mr && channels->of_node[send->node].offers;
+
+        if (unread)
             withdraw(team, send->node);
         if (send->mr)
             dw_net_deregister(team->net, send->mr);
+        if (unread)
+            dw_net_revoke(team->net, team->members[dw_leader_of(team, send->node)].job_rank);
     }
 }
 

@@ -82,6 +82,7 @@ size_t dw_peer_loss_text(const struct dw_net *net, const struct dw_peer *peer,
 
 static void mark(struct dw_net *net, struct dw_peer *peer, enum dw_peer_state state)
 {
+    peer->disconnected |= state == DW_DIED && peer->state == DW_SEVERED && !net->peers;
     if (peer->state == state || dw_net_dead(net, peer->id) || peer->id == net->own.source)
         return;
     peer->never_linked = peer->link && !peer->link->rings;
@@ -269,6 +270,13 @@ static bool has_halted(void *net)
     return ((const struct dw_net *)net)->halted;
 }
 
+/* One whose connection to another has failed may be alive. A card refuses it by itself. */
+static bool may_go_on_with_rma(const struct dw_net *net, const struct dw_peer *peer)
+{
+    return !net->halted && (dw_peer_fell_silent(peer) ||
+                            (peer->state == DW_SEVERED && net->endpoint.traits->over_ip));
+}
+
 void dw_net_revoke(struct dw_net *net, int id)
 {
     const uint64_t deadline = dw_now() + dw_net_silence_limit(net) * DW_NAP;
@@ -280,8 +288,7 @@ void dw_net_revoke(struct dw_net *net, int id)
     struct dw_peer *const peer = dw_peer_at(net, id);
 
     dw_net_progress(net);
-    for (uint64_t nap = DW_MS; dw_peer_fell_silent(peer) && !net->halted;
-         nap = dw_min(2 * nap, DW_NAP)) {
+    for (uint64_t nap = DW_MS; may_go_on_with_rma(net, peer); nap = dw_min(2 * nap, DW_NAP)) {
         struct dw_connections connections = {0};
 
         dw_peer_disconnect(net, peer, &connections);
@@ -293,6 +300,9 @@ void dw_net_revoke(struct dw_net *net, int id)
             break;
         if (hopeless)
             dw_net_give_up(net, -ETIMEDOUT);
+        /* The provider may keep work for a dead one, as if it still had a connection. */
+        else if (peer->state == DW_SEVERED)
+            dw_net_ask(net, id);
         dw_net_wait_inside(net, has_halted, net, nap, true);
     }
     dw_net_leave(net);

@@ -291,8 +291,8 @@ int dw_net_register(struct dw_net *net, void *addr, size_t len, unsigned access,
                     struct dw_remote_mr *remote);
 void dw_net_deregister(struct dw_net *net, struct dw_mr *mr);
 
-/* Before deregistering bytes that a lost peer may have begun to read. If it only fell silent, the
- * provider may still be sending them. This then ends its connection, or failing that leaves the
+/* After deregistering bytes on which a lost peer may have begun RMA. Unless it has died, the
+ * provider may still be moving them. This then ends its connection, or failing that leaves the
  * network. A network of listen.h has dw_net_gone() instead. */
 void dw_net_revoke(struct dw_net *net, int id);
 

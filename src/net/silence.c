@@ -97,8 +97,8 @@ static int keep(const struct dw_net *net, int fd, int peer, struct dw_keepalive 
     return err;
 }
 
-/* In place of the oldest. Others to the same peer go on, since a round trip may be long. */
-static void attempt(struct dw_net *net, int peer)
+/* In place of the oldest attempt. Others to the same peer go on, since a round trip may be long. */
+void dw_net_ask(struct dw_net *net, int peer)
 {
     if (net->peers)
         dw_peers_ask(net, peer);
@@ -144,7 +144,7 @@ static void reconnect(struct dw_net *net)
 {
     if (lacks_watch(net) && net->reconnects < RECONNECTS_PER_TICK) {
         net->reconnects++;
-        attempt(net, net->watched);
+        dw_net_ask(net, net->watched);
     }
 }
 
@@ -213,7 +213,7 @@ void dw_net_watch_next(struct dw_net *net, int peer)
 void dw_net_call_watched(struct dw_net *net)
 {
     if (net->joined && !net->halted && net->watched != net->own.source)
-        attempt(net, net->watched);
+        dw_net_ask(net, net->watched);
 }
 
 void dw_net_close_keepalives(struct dw_net *net)
@@ -396,7 +396,7 @@ void dw_net_tick_liveness(struct dw_net *net)
             close_keepalive(net, slot);
     /* They go to the back, so that all get a turn. */
     for (size_t i = 0; i < count; i++) {
-        attempt(net, asked[i]->id);
+        dw_net_ask(net, asked[i]->id);
         if (!asked[i]->cannot_ask)
             dw_list_move(&net->busy, &asked[i]->busy);
     }
@@ -422,7 +422,7 @@ bool dw_net_gives_up_on(struct dw_net *net, int id, uint32_t naps)
         if (peer->ungreeted_naps > limit)
             dw_peer_lose(net, peer, DW_SILENT);
         else
-            attempt(net, id);
+            dw_net_ask(net, id);
     }
     return peer->state == DW_SILENT || naps > limit + limit / 2;
 }

@@ -479,6 +479,8 @@ uint32_t dw_net_silence_limit(const struct dw_net *net);
 int dw_net_keepalive_interval(const struct dw_net *net);
 /* It has shown that it runs. */
 void dw_peer_take_greeting(struct dw_net *net, struct dw_peer *peer);
+/* Call its listener, which greets if it runs, and refuses if it has died. */
+void dw_net_ask(struct dw_net *net, int peer);
 void dw_net_watch_next(struct dw_net *net, int peer);
 /* Show it that a message should have come. */
 void dw_net_call_watched(struct dw_net *net);

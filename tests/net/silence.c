@@ -5,7 +5,6 @@
 #include "gmem/gmem.h"
 #include "job/job.h"
 #include "net/state.h"
-#include "os/tcp.h"
 #include "support/job.h"
 
 static char bytes[16 * MIB];
@@ -14,18 +13,6 @@ enum operation { GET, PUT, BROADCAST };
 
 static enum operation operation;
 static bool victim_connects;
-
-/* So that a put fills its connection, which then takes no further message. */
-static void shrink_buffers(int which, int len)
-{
-    struct dw_tcp_socket *sockets;
-    size_t count;
-
-    EXPECT(dw_tcp_list(&sockets, &count));
-    for (size_t i = 0; i < count; i++)
-        setsockopt(sockets[i].fd, SOL_SOCKET, which, &len, sizeof(len));
-    free(sockets);
-}
 
 /* Rank 2 is stopped while the provider has a buffer of rank 1's. They have not talked in init, so
  * the test decides which opens their connection. Rank 1 has accepted others from that address. */
@@ -55,7 +42,7 @@ static void lose_one_of_four(void)
     const pid_t victim = pid_of(2);
 
     if (rank == 1) {
-        shrink_buffers(SO_SNDBUF, 65536);
+        shrink_tcp_buffers(SO_SNDBUF, 65536);
         stop_process(victim);
         FAILS(operation == GET   ? dowel_get_at(gmem, 2, 0, bytes, sizeof(bytes), NULL)
               : operation == PUT ? dowel_put_at(gmem, 2, 0, bytes, sizeof(bytes), NULL)
@@ -203,7 +190,7 @@ static void stop_in_mid_message(void)
     OK(dowel_fetch_add(gmem, 0, 0, NULL));
     OK(dowel_fetch_add(gmem, dowel_gmem_offset(gmem, 1), 0, NULL));
     count_to(0, nranks);
-    shrink_buffers(rank ? SO_SNDBUF : SO_RCVBUF, 4096);
+    shrink_tcp_buffers(rank ? SO_SNDBUF : SO_RCVBUF, 4096);
     if (rank == 0)
         dw_net_lock(world->net);
     count_to(1, nranks);
@@ -229,7 +216,7 @@ static void stop_in_mid_message(void)
         raise_flag(1);
     }
     await_flag(1);
-    shrink_buffers(rank ? SO_SNDBUF : SO_RCVBUF, 256 * KIB);
+    shrink_tcp_buffers(rank ? SO_SNDBUF : SO_RCVBUF, 256 * KIB);
     OK(dowel_sync(gmem));
 }
 

@@ -12,6 +12,7 @@
 #include "boot/layout.h"
 #include "coll/team.h"
 #include "net/ofi/provider.h"
+#include "os/tcp.h"
 #include "os/wait.h"
 
 enum { MAX_RANKS = 256, TIME_LIMIT_S = 120 };
@@ -349,6 +350,17 @@ void continue_process(pid_t pid)
 void await_sleeping_threads(void)
 {
     EVENTUALLY(all_threads_in(getpid(), ") S "));
+}
+
+void shrink_tcp_buffers(int which, int len)
+{
+    struct dw_tcp_socket *sockets;
+    size_t count;
+
+    EXPECT(dw_tcp_list(&sockets, &count));
+    for (size_t i = 0; i < count; i++)
+        setsockopt(sockets[i].fd, SOL_SOCKET, which, &len, sizeof(len));
+    free(sockets);
 }
 
 void expect_to_be_killed(void)

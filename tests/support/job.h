@@ -120,6 +120,9 @@ void continue_process(pid_t pid);
 /* Until this process's other threads sleep. One that has just joined a line may hold a latch. */
 void await_sleeping_threads(void);
 
+/* Sets SO_SNDBUF or SO_RCVBUF on all of this process's, so that a transfer fills its connection. */
+void shrink_tcp_buffers(int which, int len);
+
 /* Zeroed memory that later jobs share with the caller. */
 void *shared_alloc(size_t len);
 

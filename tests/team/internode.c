@@ -4,6 +4,7 @@
 
 #include "coll/offer.h"
 #include "coll/pipeline.h"
+#include "net/state.h"
 #include "support/job.h"
 
 /* What this rank has given to the network. */
@@ -13,10 +14,14 @@ static _Atomic uint64_t pushes;
 static _Atomic int registrations;
 
 static bool registration_fails;
+static bool tells_of_a_read;
+
+enum { OFFERED, MAY_READ, READING };
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*): the linker's names
 __typeof__(dw_net_send) __real_dw_net_send, __wrap_dw_net_send;
 __typeof__(dw_net_push_all) __real_dw_net_push_all, __wrap_dw_net_push_all;
+__typeof__(dw_net_rma) __real_dw_net_rma, __wrap_dw_net_rma;
 __typeof__(dw_net_register) __real_dw_net_register, __wrap_dw_net_register;
 __typeof__(dw_net_deregister) __real_dw_net_deregister, __wrap_dw_net_deregister;
 
@@ -32,6 +37,21 @@ void __wrap_dw_net_push_all(struct dw_net *net)
 {
     pushes++;
     __real_dw_net_push_all(net);
+}
+
+int __wrap_dw_net_rma(struct dw_net *net, const struct dw_rma *rma)
+{
+    if (!tells_of_a_read)
+        return __real_dw_net_rma(net, rma);
+    tells_of_a_read = false;
+    raise_flag(OFFERED);
+    await_flag(MAY_READ);
+
+    const int err = __real_dw_net_rma(net, rma);
+
+    dw_net_poll(net);
+    raise_flag(READING);
+    return err;
 }
 
 int __wrap_dw_net_register(struct dw_net *net, void *addr, size_t len, unsigned access,
@@ -461,6 +481,59 @@ static void a_rank_that_is_stopped_is_timed_out(void **state)
     unsetenv("DOWEL_TIMEOUT");
 }
 
+static bool sending_is_held_up(void)
+{
+    struct dw_tcp_socket *sockets;
+    struct dw_tcp_flow flow;
+    size_t count;
+    bool any = false;
+
+    EXPECT(dw_tcp_list(&sockets, &count));
+    for (size_t i = 0; i < count; i++)
+        any |= dw_tcp_flow(sockets[i].fd, &flow) && flow.unsent;
+    free(sockets);
+    return any;
+}
+
+/* In the middle of its read, and as the notice of a third rank would, whose own connection to it
+ * has failed. */
+static void *sever_the_reader(void *pid)
+{
+    await_flag(OFFERED);
+    dw_net_lock(world->net);
+    raise_flag(MAY_READ);
+    await_flag(READING);
+    stop_process(*(pid_t *)pid);
+    dw_net_release(world->net);
+    EVENTUALLY(sending_is_held_up());
+    dw_net_lock(world->net);
+    dw_peer_lose(world->net, dw_peer_at(world->net, 1), DW_SEVERED);
+    dw_net_release(world->net);
+    return NULL;
+}
+
+NODES_TEST(a_reader_that_is_taken_for_dead_gets_none_of_the_buffers_later_bytes, 2, 1)
+{
+    pid_t reader = pid_of(1);
+
+    shrink_tcp_buffers(rank ? SO_RCVBUF : SO_SNDBUF, 32 * KIB);
+    count_to(0, nranks);
+    tells_of_a_read = rank == 1;
+
+    const pthread_t thread = rank ? 0 : start_thread(sever_the_reader, &reader);
+
+    EXPECT_EQ(dowel_broadcast(world, out, DW_SEGMENT, 0), -ECONNRESET);
+    if (rank == 0) {
+        join_thread(thread);
+        memset(out, 1, DW_SEGMENT);
+        continue_process(reader);
+    } else {
+        expect_filled(out, DW_SEGMENT, 0);
+    }
+    count_to(1, nranks);
+    finalize_after_death();
+}
+
 static void *die_midway(void *unused)
 {
     while (data_bytes < 3 * MIB)
@@ -501,6 +574,7 @@ int main(void)
         cmocka_unit_test(a_buffer_is_left_alone_once_its_collective_has_failed),
         cmocka_unit_test(an_offer_is_withdrawn_from_a_team_that_has_ended),
         cmocka_unit_test(a_rank_that_is_stopped_is_timed_out),
+        cmocka_unit_test(a_reader_that_is_taken_for_dead_gets_none_of_the_buffers_later_bytes),
         cmocka_unit_test(a_death_ends_a_long_allreduce),
     };
 

@@ -169,13 +169,25 @@ static void withdraw_from(struct dowel_gmem *gmem, const struct dw_part *part, u
         if (busy)
             dw_net_wait(net, never, NULL, DW_MS, false);
     }
-    if (!dw_net_alive(net, part->peer))
-        dw_net_revoke(net, part->peer);
+}
+
+static void withdraw_from_others(struct dowel_gmem *gmem, uint64_t timeout)
+{
+    const struct dowel_team *const team = gmem->team;
+    struct dw_net *const net = gmem->remote->net;
+
+    for (int rank = 0; rank < team->size; rank++)
+        if (team->members[rank].local_rank < 0)
+            withdraw_from(gmem, dw_gmem_part(gmem, rank), dw_now() + timeout);
+    dw_net_deregister(net, gmem->remote->mr);
+    gmem->remote->mr = NULL;
+    for (int rank = 0; rank < team->size; rank++)
+        if (!dw_net_alive(net, team->members[rank].job_rank))
+            dw_net_revoke(net, team->members[rank].job_rank);
 }
 
 void dw_attached_withdraw(struct dowel_gmem *gmem)
 {
-    const struct dowel_team *const team = gmem->team;
     char discarded[DW_MESSAGE_MAX] = "";
     char *const own_error = dw_error_swap(discarded);
     uint64_t timeout;
@@ -184,8 +196,7 @@ void dw_attached_withdraw(struct dowel_gmem *gmem)
         timeout = DW_FOREVER / 2;
     if (gmem->attached->mark.address)
         withdraw_from_node(gmem, dw_now() + timeout);
-    for (int rank = 0; gmem->remote && gmem->remote->mr && rank < team->size; rank++)
-        if (team->members[rank].local_rank < 0)
-            withdraw_from(gmem, dw_gmem_part(gmem, rank), dw_now() + timeout);
+    if (gmem->remote && gmem->remote->mr)
+        withdraw_from_others(gmem, timeout);
     dw_error_swap(own_error);
 }
