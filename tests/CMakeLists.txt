@@ -84,6 +84,10 @@ target_link_options(test_gmem_waits PRIVATE LINKER:--wrap=dw_futex_wait)
 
 dowel_cmocka_test(gmem/lock_exclusion)
 dowel_cmocka_test(gmem/lock_trees)
+dowel_cmocka_test(gmem/backlog_costs)
+target_link_options(test_gmem_backlog_costs PRIVATE
+    LINKER:--wrap=dw_request_release,--wrap=dw_interval_next,--wrap=dw_backlogs_retry)
+
 dowel_cmocka_test(gmem/lock_costs)
 target_link_options(test_gmem_lock_costs PRIVATE
     LINKER:--wrap=dw_team_sleep,--wrap=dw_net_wait,--wrap=dw_protocol_step,--wrap=fcntl)

@@ -219,7 +219,8 @@ DOWEL_API int dowel_accumulate_scattered(struct dowel_gmem *gmem, int rank,
  * Advance a non-blocking operation without waiting.
  *
  * It need not take a place in line for a lock, so other threads' views may overtake it without end.
- * Only dowel_wait() and dowel_flush() are sure to be served.
+ * Only dowel_wait() and dowel_flush() are sure to be served, unless those views lock only parts of
+ * one element.
  *
  * @retval 0        The operation is complete.
  * @retval -EAGAIN  It is not complete yet.

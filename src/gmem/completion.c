@@ -42,7 +42,20 @@ int dw_request_finish(struct dowel_gmem *gmem, struct dw_request *request)
  * results, of which the last error is given. */
 typedef int visit_fn(struct dowel_gmem *gmem, struct dw_request *request, void *ctx);
 
-/* Up to an order. Takes the lock, and keeps it. */
+/* Takes the lock, and keeps it and the hold. */
+static int visit_held(struct dowel_gmem *gmem, struct dw_request *request, visit_fn *visit,
+                      void *ctx)
+{
+    request->holds++;
+    pthread_mutex_unlock(&gmem->requests.lock);
+
+    const int err = visit(gmem, request, ctx);
+
+    pthread_mutex_lock(&gmem->requests.lock);
+    return err;
+}
+
+/* Up to an order. These take the lock, and keep it. */
 static int visit_list(struct dowel_gmem *gmem, struct dw_link *list, uint64_t last, visit_fn *visit,
                       void *ctx)
 {
@@ -53,12 +66,9 @@ static int visit_list(struct dowel_gmem *gmem, struct dw_link *list, uint64_t la
 
         if (request->order > last)
             break;
-        request->holds++;
-        pthread_mutex_unlock(&gmem->requests.lock);
 
-        const int err = visit(gmem, request, ctx);
+        const int err = visit_held(gmem, request, visit, ctx);
 
-        pthread_mutex_lock(&gmem->requests.lock);
         result = err ? err : result;
         link = link->next;
         dw_request_release(request);
@@ -66,11 +76,32 @@ static int visit_list(struct dowel_gmem *gmem, struct dw_link *list, uint64_t la
     return result;
 }
 
+/* rank may be DOWEL_GLOBAL. */
+static int visit_calls(struct dowel_gmem *gmem, int rank, uint64_t last, visit_fn *visit, void *ctx)
+{
+    struct dw_requests *const table = &gmem->requests;
+    int result = 0;
+
+    if (rank == DOWEL_GLOBAL)
+        return visit_list(gmem, &table->calls, last, visit, ctx);
+    for (struct dw_request *request = dw_request_next_for(table, rank, NULL), *next; request;
+         request = next) {
+        const bool due = request->order <= last;
+        const int err = due ? visit_held(gmem, request, visit, ctx) : 0;
+
+        result = err ? err : result;
+        next = dw_request_next_for(table, rank, request);
+        if (due)
+            dw_request_release(request);
+    }
+    return result;
+}
+
 /* The epochs go first, since their wait sends all that is open. */
-static int visit_all(struct dowel_gmem *gmem, uint64_t last, visit_fn *visit, void *ctx)
+static int visit_all(struct dowel_gmem *gmem, int rank, uint64_t last, visit_fn *visit, void *ctx)
 {
     const int err = visit_list(gmem, &gmem->requests.epochs, last, visit, ctx);
-    const int later = visit_list(gmem, &gmem->requests.calls, last, visit, ctx);
+    const int later = visit_calls(gmem, rank, last, visit, ctx);
 
     return later ? later : err;
 }
@@ -100,7 +131,7 @@ void dw_gmem_settle_posted(struct dowel_gmem *gmem, int except_owner)
 
 void dw_gmem_settle(struct dowel_gmem *gmem)
 {
-    visit_all(gmem, begin_flush(&gmem->requests), settle, NULL);
+    visit_all(gmem, DOWEL_GLOBAL, begin_flush(&gmem->requests), settle, NULL);
     pthread_mutex_unlock(&gmem->requests.lock);
 }
 
@@ -116,7 +147,7 @@ static int cancel(struct dowel_gmem *gmem, struct dw_request *request, void *unu
 void dw_gmem_abandon(struct dowel_gmem *gmem)
 {
     dw_gmem_settle(gmem);
-    visit_all(gmem, begin_flush(&gmem->requests), cancel, NULL);
+    visit_all(gmem, DOWEL_GLOBAL, begin_flush(&gmem->requests), cancel, NULL);
     pthread_mutex_unlock(&gmem->requests.lock);
 }
 
@@ -219,6 +250,34 @@ static int complete(struct dowel_gmem *gmem, struct dw_request *request, void *s
     return err && err != -EAGAIN ? err : report(request);
 }
 
+struct flush {
+    struct scope scope;
+    uint64_t last;
+    bool retried;
+};
+
+static int retry_in_scope(struct dowel_gmem *gmem, struct dw_request *request, void *scope)
+{
+    return in_scope(request, scope) ? dw_backlogs_retry(gmem, request, false) : 0;
+}
+
+/* Once one that was refused is through, the view that held the others may be gone. They then go
+ * together, and not with a round trip each. Only once, since they may all come back. */
+static int complete_and_retry_others(struct dowel_gmem *gmem, struct dw_request *request, void *ctx)
+{
+    struct flush *const flush = ctx;
+    const int err = complete(gmem, request, &flush->scope);
+
+    if (err || flush->retried || !request->resent)
+        return err;
+    flush->retried = true;
+    pthread_mutex_lock(&gmem->requests.lock);
+    /* Each error comes again when its request is completed. */
+    visit_calls(gmem, flush->scope.rank, flush->last, retry_in_scope, &flush->scope);
+    pthread_mutex_unlock(&gmem->requests.lock);
+    return 0;
+}
+
 /* Nothing is waited for until it is known that none of it waits for a view of this thread's, since
  * the holder of another view may be waiting for that one. */
 static int flush_requests(struct dowel_gmem *gmem, struct scope scope)
@@ -231,7 +290,7 @@ static int flush_requests(struct dowel_gmem *gmem, struct scope scope)
 
     const uint64_t last = begin_flush(table);
 
-    err = visit_list(gmem, &table->calls, last, check_call, &scope);
+    err = visit_calls(gmem, scope.rank, last, check_call, &scope);
     pthread_mutex_unlock(&table->lock);
     if (!err)
         err = dw_stragglers_check_own(gmem, scope.rank, 0);
@@ -240,11 +299,13 @@ static int flush_requests(struct dowel_gmem *gmem, struct scope scope)
     if (err == -EDEADLK)
         return err;
     pthread_mutex_lock(&table->lock);
-    err = visit_all(gmem, last, complete, &scope);
+    err = visit_all(gmem, scope.rank, last, complete_and_retry_others,
+                    &(struct flush){scope, last, false});
     if (!err && table->failed_epoch && !scope.only_overtakable &&
         !(scope.only_unreported && table->failed_epoch->reported))
         err = report(table->failed_epoch);
     pthread_mutex_unlock(&table->lock);
+    dw_backlogs_trim();
     return err;
 }
 
@@ -416,10 +477,7 @@ static int visit_call(struct dowel_gmem *gmem, uint64_t number, visit_fn *visit,
     struct dw_request *const request = dw_request_find(table, number);
 
     if (request) {
-        request->holds++;
-        pthread_mutex_unlock(&table->lock);
-        err = visit(gmem, request, ctx);
-        pthread_mutex_lock(&table->lock);
+        err = visit_held(gmem, request, visit, ctx);
         dw_request_release(request);
     }
     pthread_mutex_unlock(&table->lock);
@@ -452,6 +510,7 @@ DW_NOINLINE static int ask_slowly(struct dowel_gmem *gmem, uint64_t id, bool wai
     const uint64_t began = dw_stats_begin(gmem->team->stats);
     const int err = visit_call(gmem, id - gmem->requests.base, waits ? wait : test, NULL);
 
+    dw_backlogs_trim();
     dw_stats_end(gmem->team->stats, DW_STAT_WAIT, began, 1, 0);
     return err;
 }

@@ -55,6 +55,35 @@ struct dw_request *dw_request_find(const struct dw_requests *table, uint64_t num
     return request;
 }
 
+static void index_new_calls(struct dw_requests *table)
+{
+    for (struct dw_link *link = table->calls.prev; link != &table->calls; link = link->prev) {
+        struct dw_request *const request = DW_CONTAINER(link, struct dw_request, link);
+
+        if (request->order <= table->indexed)
+            break;
+        request->indexed = request->first_owner <= request->last_owner;
+        if (request->indexed)
+            dw_interval_insert(&table->by_owner, &request->by_owner,
+                               dw_point_at((uint64_t)request->first_owner, request->order),
+                               dw_point_at((uint64_t)request->last_owner + 1, 0));
+    }
+    table->indexed = table->ordered;
+}
+
+struct dw_request *dw_request_next_for(struct dw_requests *table, int rank,
+                                       const struct dw_request *after)
+{
+    if (!after)
+        index_new_calls(table);
+
+    struct dw_interval *const found =
+        dw_interval_next(&table->by_owner, dw_point_at((uint64_t)rank, 0),
+                         dw_point_at((uint64_t)rank + 1, 0), after ? &after->by_owner : NULL);
+
+    return found ? DW_CONTAINER(found, struct dw_request, by_owner) : NULL;
+}
+
 static struct dw_request **open_epoch(struct dw_requests *table, int owner)
 {
     return &table->open_epochs[owner % DW_OPEN_EPOCHS];
@@ -63,6 +92,8 @@ static struct dw_request **open_epoch(struct dw_requests *table, int owner)
 static void retire(struct dw_requests *table, struct dw_request *request)
 {
     dw_list_remove(&request->link);
+    if (request->indexed)
+        dw_interval_remove(&table->by_owner, &request->by_owner);
     if (request->number) {
         struct dw_request **link = bucket_of(table, request->number);
 
@@ -103,6 +134,7 @@ void dw_requests_destroy(struct dw_requests *table)
     retire_all(table, false);
     pthread_mutex_destroy(&table->lock);
     dw_stragglers_rest();
+    dw_backlogs_trim();
 }
 
 void dw_requests_forget_failures(struct dw_requests *table)

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "util/completion.h"
+#include "util/interval_tree.h"
 #include "util/list.h"
 
 struct dowel_gmem;
@@ -22,6 +23,7 @@ struct dw_request {
     _Atomic bool posted;      /* Nobody has asked for some operation's acknowledgement. */
     _Atomic bool overtakable; /* A later operation might take effect before one of its writes. */
     _Atomic bool reported;    /* The program has been given its error. Sequentially consistent. */
+    _Atomic bool resent;      /* What an owner refused has gone again. Sequentially consistent. */
     /* The ranks between which its owners lie. They are fixed once it is in the table. */
     int first_owner;
     int last_owner;
@@ -34,10 +36,12 @@ struct dw_request {
     struct dw_link backlog; /* Pieces of an accumulate that no owner has (part/backlog.h). */
     bool signalled;         /* A signal waits for it. */
     bool announced;         /* Its end has been, to an endpoint's descriptor. */
-    uint32_t holds;         /* By its call, and by threads that wait for it. */
+    bool indexed;
+    uint32_t holds; /* By its call, and by threads that wait for it. */
     uint64_t order;
     struct dw_link link;
     struct dw_request *next_in_bucket;
+    struct dw_interval by_owner; /* If it is indexed. */
 };
 
 enum { DW_MANY_OWNERS = -1, DW_FIRST_BUCKETS = 16, DW_OPEN_EPOCHS = 16 };
@@ -67,6 +71,9 @@ struct dw_requests {
     size_t nbuckets;
     struct dw_request **buckets; /* The calls, by number. */
     struct dw_request *first_buckets[DW_FIRST_BUCKETS];
+    /* The calls up to this order. Only the flush of one rank pays for it. */
+    struct dw_interval_tree by_owner;
+    uint64_t indexed;
 };
 
 /* With timed, a flush always takes its slow path. */
@@ -96,6 +103,10 @@ void dw_request_end(struct dw_completion *completion);
 /* The rest need the table's lock. */
 
 struct dw_request *dw_request_find(const struct dw_requests *table, uint64_t number);
+
+/* The next call whose owners span this rank, or NULL. `after` is NULL for the first. */
+struct dw_request *dw_request_next_for(struct dw_requests *table, int rank,
+                                       const struct dw_request *after);
 
 /* Drop a hold, which may free it. */
 void dw_request_release(struct dw_request *request);

@@ -17,6 +17,8 @@ endforeach()
 
 dowel_test(net.remote_peers env ASAN_OPTIONS=symbolize=0 $<TARGET_FILE:test_net_peers> fabric)
 
+dowel_test(net.backlog_costs env DOWEL_TEST_RANKS_PER_NODE=1 ASAN_OPTIONS=symbolize=0
+    $<TARGET_FILE:test_gmem_backlog_costs>)
 target_compile_definitions(test_gmem_lock_costs PRIVATE WITH_FABRIC)
 target_compile_definitions(test_gmem_lock_exclusion PRIVATE WITH_FABRIC)
 

@@ -335,6 +335,8 @@ int dw_remote_retry(struct dowel_gmem *gmem, struct dw_request *request, struct 
         return -EAGAIN;
     dw_list_remove(&backlog->link);
     dw_list_init(&backlog->link);
+    if (backlog->refused)
+        request->resent = true;
     dw_completion_add(&request->completion);
     pthread_mutex_unlock(&gmem->requests.lock);
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "gmem/part/backlog.h"
 #include "gmem/part/remote.h"
 #include "net/listen.h"
 #include "os/cancel.h"
@@ -154,6 +155,7 @@ static bool advance(const struct dw_straggler *signal)
 
     const int err = dw_request_retry(gmem, request, owner);
 
+    dw_backlogs_trim();
     pthread_mutex_lock(&shared.lock);
     shared.visited = NULL;
     if (err && err != -EAGAIN)
@@ -442,16 +444,21 @@ int dw_stragglers_check_own(const struct dowel_gmem *gmem, int rank, uint64_t re
 
     /* If memory is short, the signal's own wait still checks. */
     struct check *const checks = malloc((dw_stragglers + 1) * sizeof(*checks));
+    dw_point start = 0;
     dw_point from = 0;
     dw_point wide_from = 0;
     size_t count = 0;
 
     for (struct dw_interval *found = NULL;
-         checks && (found = dw_interval_next(&shared.signals, 0, ~(dw_point)0, found));) {
+         checks && (found = dw_interval_next(&shared.signals, start, ~(dw_point)0, found));) {
         const struct dw_straggler *const signal = signal_at(found);
 
-        if (signal->gmem != gmem || signal->error || (request && signal->request != request) ||
-            (rank != DOWEL_GLOBAL && signal->owner != rank))
+        /* The rest of its lane is for that owner too. */
+        if (signal->gmem == gmem && rank != DOWEL_GLOBAL && signal->owner != rank) {
+            start = dw_point_at(lane_at(found->lo) + 1, 0);
+            continue;
+        }
+        if (signal->gmem != gmem || signal->error || (request && signal->request != request))
             continue;
         if (lane_at(from) != lane_at(found->lo))
             from = dw_point_at(lane_at(found->lo), 0);
