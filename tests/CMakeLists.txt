@@ -71,6 +71,7 @@ dowel_cmocka_test(gmem/footprint)
 dowel_cmocka_test(pool/retention)
 dowel_cmocka_test(pool/shareable)
 dowel_cmocka_test(share/mapped)
+dowel_cmocka_test(share/process)
 # Or each rank reads all debugging information at its exit, to excuse libfabric's leak.
 set_tests_properties(gmem.attach gmem.footprint PROPERTIES ENVIRONMENT ASAN_OPTIONS=symbolize=0)
 target_link_options(test_gmem_room PRIVATE LINKER:--wrap=madvise,--wrap=getcpu)

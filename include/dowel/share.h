@@ -83,8 +83,8 @@ DOWEL_API int dowel_endpoint_fd(struct dowel_endpoint *endpoint);
  * Offer a range of this process's memory to others.
  *
  * It may come from malloc, a mapped file, a pool or a GPU. Nothing is copied, moved or pinned. It
- * must stay mapped, with the same protection, until dowel_gmem_destroy() has returned 0. From then
- * on no reader changes it, or gets its bytes.
+ * must stay mapped, with the same protection, until dowel_gmem_destroy() has returned 0, and a
+ * file must cover it for as long. From then on no reader changes it, or gets its bytes.
  *
  * DOWEL_REMOTE_READ lets others get, and DOWEL_REMOTE_WRITE lets them put. DOWEL_REMOTE_ATOMIC lets
  * them accumulate and use every atomic, which shows them the old values. dowel_signal() needs

@@ -33,7 +33,7 @@ int dw_peer_info_fill(const struct dw_boot *boot, struct dw_peer_info *info)
     memcpy(info->secret, &random[1], sizeof(info->secret));
     gethostname(info->where.host, sizeof(info->where.host) - 1);
     info->where.machine = dw_machine_id();
-    info->where.network = stat("/proc/self/ns/net", &network) ? 0 : network.st_ino;
+    info->where.network = stat("/proc/thread-self/ns/net", &network) ? 0 : network.st_ino;
     return 0;
 }
 

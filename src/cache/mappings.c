@@ -13,7 +13,7 @@
 #include "os/fork.h"
 #include "util/compiler.h"
 
-#define MAPS "/proc/self/maps"
+#define MAPS "/proc/thread-self/maps"
 /* Private huge pages have an inode, but nobody can reach it. */
 #define HUGE_NAME "/anon_hugepage (deleted)"
 

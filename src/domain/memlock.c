@@ -33,7 +33,7 @@ static bool exempt(void)
     struct stat space;
 
     return syscall(SYS_capget, &header, sets) == 0 && (sets[0].effective & 1U << CAP_IPC_LOCK) &&
-           (stat("/proc/self/ns/user", &space) || space.st_ino == FIRST_USER_NAMESPACE);
+           (stat("/proc/thread-self/ns/user", &space) || space.st_ino == FIRST_USER_NAMESPACE);
 }
 
 size_t dw_memlock_limit(void)
@@ -46,7 +46,7 @@ size_t dw_memlock_limit(void)
 size_t dw_memlock_pinned(void)
 {
     DW_NO_CANCEL();
-    FILE *const file = fopen("/proc/self/status", "re");
+    FILE *const file = fopen("/proc/thread-self/status", "re");
     char line[128];
     bool found = false;
 

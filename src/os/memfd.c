@@ -94,11 +94,11 @@ bool dw_fd_is(int fd, uint64_t device, uint64_t inode)
 int dw_fd_reopen(int fd, uint64_t device, uint64_t inode, bool writable)
 {
     DW_NO_CANCEL();
-    char path[32];
+    char path[40];
 
     if (!dw_fd_is(fd, device, inode))
         return -1;
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
 
     int other = writable ? fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
                          : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);

@@ -19,12 +19,15 @@ static struct {
     /* Guards the rest, and every file and range. It is held across a fork, so nothing under it may
      * allocate or take another. */
     pthread_mutex_t lock;
+    /* Taken after that one to change the tree, and alone to search it. A network's helper searches,
+     * and must not wait for a fork's copies. */
+    pthread_mutex_t tree_lock;
     struct dw_interval_tree ranges;
     size_t files;
     bool forks_handled;
     /* During a fork whose child must make some copy itself, a pipe that it then closes; or -1. */
     int copied[2];
-} all = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} all = {.lock = PTHREAD_MUTEX_INITIALIZER, .tree_lock = PTHREAD_MUTEX_INITIALIZER};
 
 static struct dw_shareable *next_range(uintptr_t lo, uintptr_t hi, const struct dw_shareable *after)
 {
@@ -167,6 +170,7 @@ static void after_fork_in_child(void)
     dw_close(&all.copied[0]);
     dw_close(&all.copied[1]);
     all.ranges.root = NULL;
+    pthread_mutex_init(&all.tree_lock, NULL);
     pthread_mutex_unlock(&all.lock);
 }
 
@@ -225,7 +229,9 @@ static bool place(struct dw_shareable *range, char *base, size_t len)
         leave_file(range);
         return map_private(base, len) != MAP_FAILED;
     }
+    pthread_mutex_lock(&all.tree_lock);
     dw_interval_insert(&all.ranges, &range->addresses, (uintptr_t)base, (uintptr_t)base + len);
+    pthread_mutex_unlock(&all.tree_lock);
     return true;
 }
 
@@ -255,7 +261,9 @@ void dw_shareable_end(struct dw_shareable *range)
         munlock(base_of(range), len_of(range)) == 0)
         madvise(base_of(range), len_of(range), MADV_REMOVE);
     pthread_mutex_lock(&all.lock);
+    pthread_mutex_lock(&all.tree_lock);
     dw_interval_remove(&all.ranges, &range->addresses);
+    pthread_mutex_unlock(&all.tree_lock);
     leave_file(range);
     pthread_mutex_unlock(&all.lock);
 }
@@ -272,7 +280,7 @@ void dw_shareable_collapse(const struct dw_shareable *range)
             return;
 }
 
-/* With the lock. */
+/* With the tree's lock. */
 static const struct dw_shareable *range_holding(uintptr_t lo, uintptr_t hi)
 {
     const struct dw_shareable *const range = next_range(lo, hi, NULL);
@@ -282,11 +290,11 @@ static const struct dw_shareable *range_holding(uintptr_t lo, uintptr_t hi)
 
 bool dw_shareable_holds(uintptr_t lo, uintptr_t hi)
 {
-    pthread_mutex_lock(&all.lock);
+    pthread_mutex_lock(&all.tree_lock);
 
     const bool holds = range_holding(lo, hi);
 
-    pthread_mutex_unlock(&all.lock);
+    pthread_mutex_unlock(&all.tree_lock);
     return holds;
 }
 
@@ -294,14 +302,16 @@ int dw_shareable_open(uintptr_t lo, uintptr_t hi, bool writable, uint64_t *offse
 {
     struct dw_shareable_file file = {.fd = -1};
 
-    pthread_mutex_lock(&all.lock);
+    pthread_mutex_lock(&all.tree_lock);
 
     const struct dw_shareable *const range = range_holding(lo, hi);
 
     if (range) {
-        file = *range->file;
+        /* Its other fields may be changing. */
+        file = (struct dw_shareable_file){
+            .fd = range->file->fd, .device = range->file->device, .inode = range->file->inode};
         *offset = range->offset + (lo - (uintptr_t)base_of(range));
     }
-    pthread_mutex_unlock(&all.lock);
+    pthread_mutex_unlock(&all.tree_lock);
     return range ? dw_fd_reopen(file.fd, file.device, file.inode, writable) : -1;
 }

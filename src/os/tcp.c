@@ -39,7 +39,6 @@ static int describe(int fd, struct dw_tcp_socket *socket)
 
 bool dw_tcp_list(struct dw_tcp_socket **sockets, size_t *count)
 {
-    /* /proc/self/fd is empty once the first thread has ended. */
     DIR *const folder = opendir("/proc/thread-self/fd");
     size_t room = 0;
     int found = 0;

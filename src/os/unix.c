@@ -33,12 +33,13 @@ static int open_socket(void)
     return fd < 0 ? dw_fail_errno("cannot open a Unix socket") : fd;
 }
 
-static bool peer_is_our_user(int fd)
+/* Of a listener, it is the one that this process had when it began to listen. */
+static uid_t user_of(int fd)
 {
     struct ucred peer;
     socklen_t len = sizeof(peer);
 
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) == 0 && peer.uid == geteuid();
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) ? (uid_t)-1 : peer.uid;
 }
 
 /* After a call failed with errno: 0 to try it again, or the error to give up with. */
@@ -86,7 +87,7 @@ int dw_unix_connect(uint64_t name, uint64_t deadline, int *fd)
         return link;
     while (!err && connect(link, (const struct sockaddr *)&address, len))
         err = retry_or_fail("connect to", deadline);
-    if (!err && !peer_is_our_user(link))
+    if (!err && user_of(link) != geteuid())
         err = dw_fail(-EACCES, "@%s belongs to another user than %u", address.sun_path + 1,
                       (unsigned)geteuid());
     if (err) {
@@ -107,7 +108,11 @@ int dw_unix_accept(int listener, int *fd)
             return -EAGAIN;
         return dw_fail_errno("cannot accept on a Unix socket");
     }
-    if (!peer_is_our_user(link)) {
+
+    const uid_t caller = user_of(link);
+
+    /* Callers see that user too, whatever this process has become since. */
+    if (caller == (uid_t)-1 || caller != user_of(listener)) {
         close(link);
         return -EAGAIN;
     }

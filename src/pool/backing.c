@@ -61,7 +61,7 @@ static int find_descriptor(const struct dw_extent *mapping)
     if (is_open_on(fd, mapping))
         return fd;
 
-    DIR *const folder = opendir("/proc/self/fd");
+    DIR *const folder = opendir("/proc/thread-self/fd");
     const struct dirent *entry;
     bool found = false;
 
