@@ -1,7 +1,7 @@
 add_library(dowel-shmem SHARED
     allocator.c atomic.c channel.c collective.c context.c ending.c heap.c launcher.c lock.c
     ordering.c reduce.c rma.c runtime.c segment.c settings.c stall.c statics.c strided.c team.c
-    tree.c wait.c waiters.c)
+    thread.c tree.c wait.c waiters.c)
 set_target_properties(dowel-shmem PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION 0 C_VISIBILITY_PRESET hidden)
 target_include_directories(dowel-shmem PUBLIC

@@ -4,10 +4,10 @@
  * memory.
  */
 #include <pthread.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -45,21 +45,6 @@ static void begin_ending(void)
     ends_it = true;
 }
 
-/* The program's signals are for its own threads. */
-static int spawn(pthread_t *thread, void *(*run)(void *), void *argument)
-{
-    sigset_t all;
-    sigset_t before;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-
-    const int err = pthread_create(thread, NULL, run, argument);
-
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return err;
-}
-
 static void *exit_later(void *status)
 {
     sleep(LAST_SECONDS);
@@ -71,7 +56,7 @@ static void flush_before_exit(int status)
 {
     pthread_t thread;
 
-    if (spawn(&thread, exit_later, (void *)(intptr_t)status) == 0)
+    if (dws_thread_create(&thread, exit_later, (void *)(intptr_t)status) == 0)
         pthread_detach(thread);
     fflush(stdout);
     fflush(stderr);
@@ -216,8 +201,11 @@ void dws_watcher_start(const char *call)
     pthread_cond_init(&watcher.changed, &attributes);
     pthread_condattr_destroy(&attributes);
     watcher.stops = false;
-    if (spawn(&watcher.thread, watch, NULL))
-        dws_die(call, "cannot start a thread; raise `ulimit -u`");
+
+    const int err = dws_thread_create(&watcher.thread, watch, NULL);
+
+    if (err)
+        dws_die(call, "cannot start a thread: %s; check `ulimit -u`", strerror(err));
     pthread_setname_np(watcher.thread, "dowel-shmem");
 }
 

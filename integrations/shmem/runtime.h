@@ -5,6 +5,7 @@
 #include <dowel/dowel.h>
 #include <pshmem.h>
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/types.h>
@@ -75,6 +76,9 @@ void dws_require_job(const char *call);
 bool dws_is_ending(void);
 void dws_watcher_start(const char *call);
 void dws_watcher_stop(void);
+
+/* thread.c. No signal reaches the thread. Returns as pthread_create does. */
+int dws_thread_create(pthread_t *thread, void *(*run)(void *), void *argument);
 
 /* launcher.c */
 void dws_launcher_note(void);

@@ -1,0 +1,93 @@
+/* The layer inside a program with habits of its own, which the argument names. */
+#include <dirent.h>
+#include <pthread.h>
+#include <sched.h>
+#include <shmem.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define CHECK(condition) ((condition) ? (void)0 : fail(#condition))
+
+/* More than the stack of the layer's thread, out of which glibc takes it. */
+_Thread_local char large_variable[2 << 20];
+
+static const char *part;
+
+static _Noreturn void fail(const char *text)
+{
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    fprintf(stderr, "not so: %s\n", text);
+    _exit(2);
+}
+
+static bool is(const char *name)
+{
+    return strcmp(part, name) == 0;
+}
+
+static pid_t find_watcher(void)
+{
+    DIR *const tasks = opendir("/proc/self/task");
+    pid_t id = 0;
+
+    CHECK(tasks);
+    for (const struct dirent *entry; (entry = readdir(tasks));) {
+        char text[300];
+
+        snprintf(text, sizeof(text), "/proc/self/task/%s/comm", entry->d_name);
+
+        FILE *const file = fopen(text, "r");
+
+        if (file && fgets(text, sizeof(text), file) && strcmp(text, "dowel-shmem\n") == 0)
+            id = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (file)
+            fclose(file);
+    }
+    closedir(tasks);
+    CHECK(id);
+    return id;
+}
+
+/* Without the right to a real-time policy, it takes another that is not the main thread's. */
+static void *start_bound(void *unused)
+{
+    cpu_set_t all;
+    cpu_set_t cpus;
+
+    CHECK(sched_getaffinity(0, sizeof(all), &all) == 0);
+    CPU_ZERO(&cpus);
+    CPU_SET((size_t)sched_getcpu(), &cpus);
+    CHECK(sched_setaffinity(0, sizeof(cpus), &cpus) == 0);
+    if (pthread_setschedparam(pthread_self(), SCHED_FIFO, &(struct sched_param){1}))
+        CHECK(pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0}) == 0);
+    shmem_init();
+    CHECK(sched_getscheduler(find_watcher()) == SCHED_OTHER);
+    CHECK(sched_getaffinity(find_watcher(), sizeof(cpus), &cpus) == 0);
+    CPU_AND(&cpus, &cpus, &all);
+    CHECK(CPU_EQUAL(&cpus, &all));
+    shmem_finalize();
+    return unused;
+}
+
+static void *in_thread(void *(*run)(void *))
+{
+    pthread_t thread;
+    void *result;
+
+    CHECK(pthread_create(&thread, NULL, run, NULL) == 0 && pthread_join(thread, &result) == 0);
+    return result;
+}
+
+int main(int argc, char **argv)
+{
+    part = argc > 1 ? argv[1] : "";
+    if (is("bound")) {
+        in_thread(start_bound);
+        return 0;
+    }
+    shmem_init();
+    return 0;
+}
