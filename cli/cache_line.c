@@ -40,6 +40,8 @@ static bool start_echo(int own_cpu, pthread_t *thread)
         if (cpu != (size_t)own_cpu)
             CPU_SET(cpu, &others);
     pthread_attr_init(&attributes);
+    /* The default is `ulimit -s`, which may be more than can be mapped. */
+    pthread_attr_setstacksize(&attributes, DW_MIB);
 
     const bool started = !pthread_attr_setaffinity_np(&attributes, sizeof(others), &others) &&
                          !pthread_create(thread, &attributes, echo, NULL);

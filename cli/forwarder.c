@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "os/helper.h"
+
 /* A longer line is passed on in pieces. */
 enum { LINE_MAX_BYTES = 64 * 1024 };
 
@@ -169,7 +171,7 @@ bool forwarder_start(struct forwarder *forwarder)
 
     forwarder->polled[forwarder->count] =
         (struct pollfd){.fd = forwarder->finish_fd, .events = POLLIN};
-    errno = pthread_create(&thread, NULL, forwarder_lines, forwarder);
+    errno = -dw_helper_create("dowel-output", forwarder_lines, forwarder, &thread);
     return !errno && pthread_detach(thread) == 0;
 }
 

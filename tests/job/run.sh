@@ -50,6 +50,13 @@ echo "64 ranks fit in 1,024 descriptors"
 (ulimit -n 1024 && expect 0 "$dowel" run -n 64 "$rank")
 shows 'of 64: sum 2080$' 64
 
+# A sanitizer needs more address space.
+if ! grep -q -a '__[at]san_init' "$dowel" && (ulimit -s 4000000) 2> /dev/null; then
+    echo "the stack limit may be more than can be mapped"
+    (ulimit -s 4000000 -v 3000000 && expect 0 "$dowel" run echo passed on)
+    shows '^passed on$' 1
+fi
+
 # Starts two ranks, each with a grandchild in a session of its own, and sets $frontend.
 start_job() {
     : > pids
