@@ -29,6 +29,7 @@ static void check_library(void)
     for (size_t i = 0; i < sizeof(foreign) / sizeof(foreign[0]); i++) {
         if (!strstr(version, foreign[i]))
             continue;
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &(int){0});
         fprintf(stderr,
                 "ARMCI Error: libdowel-armci was built for " BUILT_FOR
                 ", but the program is linked "

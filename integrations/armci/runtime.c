@@ -21,10 +21,13 @@ static void print(const char *format, va_list args) __attribute__((format(printf
 static void print(const char *format, va_list args)
 {
     char text[768];
+    int cancel_state;
 
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     vsnprintf(text, sizeof(text), format, args);
     fprintf(stderr, "[%d] ARMCI Error: %s\n", armci_msg_me(), text);
     fflush(NULL);
+    pthread_setcancelstate(cancel_state, &cancel_state);
 }
 
 void dwa_complain(const char *format, ...)
@@ -69,6 +72,7 @@ void armci_msg_abort(int code)
 {
     const int status = code % 256 ? code : 1;
 
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &(int){0});
     if (mpi_is_running())
         MPI_Abort(MPI_COMM_WORLD, status);
     exit(status);

@@ -108,6 +108,7 @@ void dws_die(const char *call, const char *format, ...)
     char text[1024];
     va_list args;
 
+    dws_cancel_disable();
     va_start(args, format);
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
@@ -240,6 +241,7 @@ static void end_the_others(int status)
 
 DWS_DEFINE(void, shmem_global_exit, int status)
 {
+    dws_cancel_disable();
     if (dws.npes && dws.pid == getpid() && !ends_it) {
         begin_ending();
         end_the_others(status);

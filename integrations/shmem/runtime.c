@@ -25,6 +25,7 @@ void *dws_calloc(const char *call, size_t count, size_t size)
 
 static void finish(const char *call)
 {
+    DWS_NO_CANCEL();
     uint8_t unused = 0;
 
     dws_leave(call);
@@ -94,12 +95,14 @@ static bool start(const char *call, int thread_level)
 
 DWS_DEFINE(void, shmem_init, void)
 {
+    DWS_NO_CANCEL();
     if (!start(DWS_CALL, SHMEM_THREAD_SERIALIZED))
         exit(EXIT_FAILURE);
 }
 
 DWS_DEFINE(void, start_pes, int npes)
 {
+    DWS_NO_CANCEL();
     (void)npes;
     if (!starts && !start(DWS_CALL, SHMEM_THREAD_SERIALIZED))
         exit(EXIT_FAILURE);
@@ -107,6 +110,7 @@ DWS_DEFINE(void, start_pes, int npes)
 
 DWS_DEFINE(int, shmem_init_thread, int requested, int *provided)
 {
+    DWS_NO_CANCEL();
     if (requested < SHMEM_THREAD_SINGLE || requested > SHMEM_THREAD_MULTIPLE) {
         fprintf(stderr, "OpenSHMEM: %s: %d is none of SHMEM_THREAD_*\n", DWS_CALL, requested);
         return -1;

@@ -36,6 +36,26 @@
         BODY;                                                            \
     }
 
+/* Returns the state to restore. Slow paths call it before they may reach a cancellation point. */
+static inline int dws_cancel_disable(void)
+{
+    int state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    return state;
+}
+
+static inline void dws_cancel_restore(const int *state)
+{
+    int unused;
+
+    pthread_setcancelstate(*state, &unused);
+}
+
+/* Disables cancellation until the end of the enclosing block. */
+#define DWS_NO_CANCEL() \
+    __attribute__((cleanup(dws_cancel_restore), unused)) const int cancel_ = dws_cancel_disable()
+
 enum { DWS_LOCK_SLOTS = 512 };
 
 /* Each PE's part of the layer's own memory. */

@@ -98,6 +98,9 @@ void dws_debug(const char *format, ...)
 
     if (!dws.debug)
         return;
+
+    DWS_NO_CANCEL();
+
     va_start(args, format);
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);

@@ -122,9 +122,7 @@ static bool all_have_looked(void)
  * under which the caller's next begins. */
 static int64_t end_round(const char *call, struct dws_waiter *waiter, int64_t began_under)
 {
-    int cancel_state;
-
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    DWS_NO_CANCEL();
     pthread_mutex_lock(&stall.lock);
     waiter->looked = began_under;
     if (stall.activity != RUNNING) {
@@ -141,7 +139,6 @@ static int64_t end_round(const char *call, struct dws_waiter *waiter, int64_t be
     const int64_t activity = stall.activity;
 
     pthread_mutex_unlock(&stall.lock);
-    pthread_setcancelstate(cancel_state, &cancel_state);
     return activity;
 }
 
@@ -152,8 +149,6 @@ static void wait_in_rounds(const char *call, dowel_ready_fn *ready,
     int64_t activity = RUNNING;
 
     do {
-        /* Or a thread that cancels this one and joins it would seem to wait in vain. */
-        pthread_testcancel();
         if (check)
             check(call, ctx);
         activity = end_round(call, waiter, activity);

@@ -10,7 +10,8 @@
 /* In dws_control.collective, below the team's id. */
 enum { DWS_CALL_BITS = 24 };
 
-/* Waits until ready says yes. Unless it is NULL, check is called now and then in a long wait. */
+/* Waits until ready says yes. Unless it is NULL, check is called now and then in a long wait, and
+ * may end the thread. */
 void dws_wait_for(const char *call, dowel_ready_fn *ready, void (*check)(const char *, void *),
                   void *ctx);
 bool dws_has_left(int pe);

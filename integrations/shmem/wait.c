@@ -125,10 +125,17 @@ static size_t starting_point(const struct condition *c)
     return (last_any.random >> 24) % c->count;
 }
 
+/* A wait for words leaves nothing half done, and may have no other end, so it can be cancelled. */
+static void allow_cancel(const char *call, void *ctx)
+{
+    (void)call, (void)ctx;
+    pthread_testcancel();
+}
+
 static void look_again(struct condition *c, bool waits, const char *call)
 {
     if (waits) {
-        dws_wait_for(call, is_met, NULL, c);
+        dws_wait_for(call, is_met, allow_cancel, c);
         return;
     }
 

@@ -15,6 +15,9 @@
 _Thread_local char large_variable[2 << 20];
 
 static const char *part;
+static long lock;
+static long sync_words[SHMEM_BARRIER_SYNC_SIZE];
+static bool finished;
 
 static _Noreturn void fail(const char *text)
 {
@@ -72,6 +75,40 @@ static void *start_bound(void *unused)
     return unused;
 }
 
+/* Long enough that the other PE's wait counts as a long one. */
+static void delay_pe_0(void)
+{
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    if (shmem_my_pe() == 0)
+        usleep(300000);
+    pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+}
+
+static void *call_while_cancelled(void *unused)
+{
+    pthread_cancel(pthread_self());
+    CHECK(shmem_init_thread(-1, NULL) != 0);
+    shmem_init();
+    if (is("cancel_mistake"))
+        shmem_clear_lock(&lock);
+    if (is("cancel_exit"))
+        shmem_global_exit(7);
+    shmem_free(shmem_malloc(4 << 20));
+    if (shmem_my_pe() == 0)
+        shmem_set_lock(&lock);
+    shmem_barrier_all();
+    delay_pe_0();
+    if (shmem_my_pe() == 1)
+        shmem_set_lock(&lock);
+    shmem_clear_lock(&lock);
+    delay_pe_0();
+    shmem_barrier(0, 0, 2, sync_words);
+    shmem_finalize();
+    finished = true;
+    pthread_testcancel();
+    return unused;
+}
+
 static void *in_thread(void *(*run)(void *))
 {
     pthread_t thread;
@@ -86,6 +123,10 @@ int main(int argc, char **argv)
     part = argc > 1 ? argv[1] : "";
     if (is("bound")) {
         in_thread(start_bound);
+        return 0;
+    }
+    if (strncmp(part, "cancel", 6) == 0) {
+        CHECK(in_thread(call_while_cancelled) == PTHREAD_CANCELED && finished);
         return 0;
     }
     shmem_init();

@@ -10,3 +10,9 @@ if (ulimit -s 4000000) 2> /dev/null; then
     expect 0 "${run[@]}" bash -c 'ulimit -s 4000000 -v 3000000 && exec "$@"' - "$program"
 fi
 expect 0 "${run[@]}" "$program" bound
+
+echo "a cancelled thread finishes its calls"
+SHMEM_DEBUG=1 SHMEM_INFO=1 expect 0 "${run[@]}" "$program" cancel
+expect 1 "${run[@]}" "$program" cancel_mistake
+shows 'does not hold'
+expect 7 "${run[@]}" "$program" cancel_exit
