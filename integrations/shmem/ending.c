@@ -4,6 +4,7 @@
  * memory.
  */
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #include "stall.h"
+#include "waiters.h"
 
 enum {
     WATCH_MS = 50,
@@ -29,6 +31,7 @@ static struct {
     pthread_mutex_t lock; /* Guards stops. */
     pthread_cond_t changed;
     bool stops;
+    sigset_t program_mask; /* That of shmem_init's caller. */
 } watcher = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 bool dws_is_ending(void)
@@ -172,8 +175,31 @@ static bool nap(void)
     return !stops;
 }
 
+static void *exit_as_program(void *unused)
+{
+    (void)unused;
+    pthread_setname_np(pthread_self(), "dowel-exit");
+    pthread_sigmask(SIG_SETMASK, &watcher.program_mask, NULL);
+    exit(EXIT_SUCCESS);
+}
+
+/* glibc exits when the last thread ends, but the libraries' threads stay until the job is finished.
+ * The watcher is needed until then, so another runs the exit handlers, on the usual stack if it
+ * can. */
+static void exit_for_program(void)
+{
+    pthread_t thread;
+
+    if (pthread_create(&thread, NULL, exit_as_program, NULL) &&
+        dws_thread_create(&thread, exit_as_program, NULL))
+        dws_die("pthread_exit", "cannot start a thread to run the exit handlers");
+    pthread_detach(thread);
+}
+
 static void *watch(void *unused)
 {
+    bool exits = false;
+
     (void)unused;
     while (nap()) {
         int64_t order;
@@ -187,6 +213,10 @@ static void *watch(void *unused)
         if (err != -ETIMEDOUT)
             dws_die("the job has lost a PE", "%s", dowel_last_error());
         dws_stall_check();
+        if (!exits && dws_program_has_ended()) {
+            exits = true;
+            exit_for_program();
+        }
     }
     return NULL;
 }
@@ -202,6 +232,7 @@ void dws_watcher_start(const char *call)
     pthread_cond_init(&watcher.changed, &attributes);
     pthread_condattr_destroy(&attributes);
     watcher.stops = false;
+    pthread_sigmask(SIG_SETMASK, NULL, &watcher.program_mask);
 
     const int err = dws_thread_create(&watcher.thread, watch, NULL);
 

@@ -1,6 +1,7 @@
 #include "waiters.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,12 +54,17 @@ static bool read_line(pid_t id, const char *name, char *text, int size)
 {
     snprintf(text, (size_t)size, "/proc/self/task/%d/%s", id, name);
 
-    FILE *const file = fopen(text, "re");
-    const bool got = file && fgets(text, size, file);
+    /* fopen would wait for a thread that flushes all streams, which may take for ever. */
+    const int fd = open(text, O_RDONLY | O_CLOEXEC);
 
-    if (file)
-        fclose(file);
-    return got;
+    if (fd < 0)
+        return false;
+
+    const ssize_t got = read(fd, text, (size_t)size - 1);
+
+    close(fd);
+    text[got > 0 ? got : 0] = '\0';
+    return got > 0;
 }
 
 static bool is_library_thread(pid_t id)
@@ -124,19 +130,54 @@ static bool waits_or_joins(pid_t id, const struct dws_waiter *waiters)
     return false;
 }
 
+/* The kernel lists it until the process ends. */
+static bool main_thread_has_ended(void)
+{
+    char text[128];
+
+    /* The link goes with the thread. Reading it takes none of the program's descriptors. */
+    snprintf(text, sizeof(text), "/proc/self/task/%d/exe", dws.pid);
+    if (readlink(text, &(char){0}, 1) >= 0 || !read_line(dws.pid, "stat", text, sizeof(text)))
+        return false;
+
+    const char *const name_end = strrchr(text, ')');
+
+    return name_end && strncmp(name_end, ") Z", 3) == 0;
+}
+
+static bool all_threads_wait(const struct dws_waiter *waiters, struct listing *first,
+                             struct listing *again)
+{
+    /* Asked first, so that the listing has every thread that it started. */
+    const pid_t ended = main_thread_has_ended() ? dws.pid : 0;
+
+    list_threads(first);
+    for (int i = 0; i < first->count; i++) {
+        const pid_t id = first->ids[i];
+
+        if (id != ended && !waits_or_joins(id, waiters) && !is_library_thread(id))
+            return false;
+    }
+    /* One may have been started meanwhile, and a listing can miss a thread if another ends. */
+    list_threads(again);
+    return first->count > 0 && again->count == first->count &&
+           memcmp(first->ids, again->ids, (size_t)first->count * sizeof(*first->ids)) == 0;
+}
+
 bool dws_only_waiters_left(const struct dws_waiter *waiters)
 {
     static struct listing first;
     static struct listing again;
     siginfo_t child;
 
-    list_threads(&first);
-    for (int i = 0; i < first.count; i++)
-        if (!waits_or_joins(first.ids[i], waiters) && !is_library_thread(first.ids[i]))
-            return false;
-    /* One may have been started meanwhile, and a listing can miss a thread if another ends. */
-    list_threads(&again);
-    return first.count > 0 && again.count == first.count &&
-           memcmp(first.ids, again.ids, (size_t)first.count * sizeof(*first.ids)) == 0 &&
+    return all_threads_wait(waiters, &first, &again) &&
            waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) < 0;
+}
+
+bool dws_program_has_ended(void)
+{
+    static struct listing first;
+    static struct listing again;
+
+    return main_thread_has_ended() && all_threads_wait(NULL, &first, &again);
 }

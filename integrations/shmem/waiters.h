@@ -23,4 +23,8 @@ struct dws_waiter dws_waiter_self(void);
  * child, which would share the heap. The caller keeps them in the list, and other callers out. */
 bool dws_only_waiters_left(const struct dws_waiter *waiters);
 
+/* Whether the main thread has called pthread_exit, and only the libraries' threads are left. For
+ * the watcher alone. */
+bool dws_program_has_ended(void);
+
 #endif

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <shmem.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +19,7 @@ static const char *part;
 static long lock;
 static long sync_words[SHMEM_BARRIER_SYNC_SIZE];
 static bool finished;
+static pthread_t main_thread;
 
 static _Noreturn void fail(const char *text)
 {
@@ -109,6 +111,36 @@ static void *call_while_cancelled(void *unused)
     return unused;
 }
 
+static void say_goodbye(void)
+{
+    sigset_t mask;
+
+    CHECK(pthread_sigmask(SIG_SETMASK, NULL, &mask) == 0 && !sigismember(&mask, SIGTERM));
+    CHECK(finished);
+    shmem_barrier_all();
+    printf("goodbye\n");
+}
+
+static void *outlive_main_thread(void *unused)
+{
+    CHECK(pthread_join(main_thread, NULL) == 0);
+    delay_pe_0();
+    if (is("leave_waiter") && shmem_my_pe() == 1)
+        shmem_long_wait_until(sync_words, SHMEM_CMP_EQ, 1);
+    finished = true;
+    return unused;
+}
+
+static void leave(void)
+{
+    pthread_t thread;
+
+    main_thread = pthread_self();
+    CHECK(is("leave_waiter") || atexit(say_goodbye) == 0);
+    CHECK(pthread_create(&thread, NULL, outlive_main_thread, NULL) == 0);
+    pthread_exit(NULL);
+}
+
 static void *in_thread(void *(*run)(void *))
 {
     pthread_t thread;
@@ -130,5 +162,7 @@ int main(int argc, char **argv)
         return 0;
     }
     shmem_init();
+    if (strncmp(part, "leave", 5) == 0)
+        leave();
     return 0;
 }

@@ -16,3 +16,9 @@ SHMEM_DEBUG=1 SHMEM_INFO=1 expect 0 "${run[@]}" "$program" cancel
 expect 1 "${run[@]}" "$program" cancel_mistake
 shows 'does not hold'
 expect 7 "${run[@]}" "$program" cancel_exit
+
+echo "after pthread_exit in the main thread, a PE exits with its last thread"
+expect 0 "${run[@]}" "$program" leave
+shows '^goodbye$' 2
+expect 1 "${run[@]}" "$program" leave_waiter
+shows 'PE 1 still waits'
