@@ -5,8 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "runtime.h"
+
+static const char blanks[] = " \t\n\v\f\r";
 
 static const char *setting(const char *name)
 {
@@ -20,7 +23,14 @@ static const char *setting(const char *name)
     return value ? value : getenv(variable);
 }
 
-/* A number, perhaps with a fraction, and then perhaps k, m, g or t, after which anything goes. */
+static bool means_bytes(const char *unit)
+{
+    const size_t len = strcspn(unit, blanks);
+
+    return !unit[len + strspn(unit + len, blanks)] && strncasecmp(unit, "bytes", len) == 0;
+}
+
+/* A number, perhaps with a fraction, and then perhaps a unit. After k, m, g or t anything goes. */
 static bool parse_size(const char *text, size_t *size)
 {
     static const char suffixes[] = "kmgt";
@@ -36,7 +46,8 @@ static bool parse_size(const char *text, size_t *size)
     freelocale(plain);
     if (end == text)
         return false;
-    if (*end) {
+    end += strspn(end, blanks);
+    if (!means_bytes(end)) {
         const char *const suffix = strchr(suffixes, tolower((unsigned char)*end));
 
         if (!suffix)
@@ -56,7 +67,7 @@ bool dws_settings_read(size_t *heap_size)
 
     dws.debug = setting("DEBUG") != NULL;
     *heap_size = 0;
-    if (!size || !*size || parse_size(size, heap_size))
+    if (!size || !size[strspn(size, blanks)] || parse_size(size, heap_size))
         return true;
     fprintf(stderr,
             "OpenSHMEM: SHMEM_SYMMETRIC_SIZE is \"%s\"; use a size such as 512m or 1.5g, or leave "

@@ -46,9 +46,14 @@ shows '^Dowel .*OpenSHMEM 1.5$' 1
 SHMEM_INFO=1 SHMEM_DEBUG=1 SHMEM_SYMMETRIC_SIZE=3.1Mb SMA_SYMMETRIC_SIZE=bad expect 0 "$program"
 shows '^SHMEM_(VERSION|INFO|SYMMETRIC_SIZE|DEBUG) ' 4
 shows ': 3252224 bytes of symmetric heap' 1
+for size in '3145728 ' 3145728B '3145728 bytes ' '3 M' $' 3\tMiB\r'; do
+    SHMEM_DEBUG=1 SHMEM_SYMMETRIC_SIZE=$size expect 0 "$program"
+    shows ': 3145728 bytes of symmetric heap' 1
+done
+SHMEM_SYMMETRIC_SIZE=' ' expect 0 "$program"
 SHMEM_SYMMETRIC_SIZE=1000t expect 0 "$program"
 shows 'no room for the 1099511627776000 bytes'
-for size in bad -1 3x nan; do
+for size in bad -1 3x nan '3 4' '3 bits' '3 b m' B; do
     SMA_SYMMETRIC_SIZE=$size expect 1 "$program"
     shows "SYMMETRIC_SIZE is \"$size\""
 done
