@@ -27,6 +27,7 @@ static atomic_bool ending;
 static DWS_THREAD_LOCAL bool ends_it; /* This thread set it. */
 
 static struct {
+    bool runs;
     pthread_t thread;
     pthread_mutex_t lock; /* Guards stops. */
     pthread_cond_t changed;
@@ -225,7 +226,8 @@ void dws_watcher_start(const char *call)
 {
     pthread_condattr_t attributes;
 
-    if (dws.size == 1)
+    watcher.runs = dws.size > 1 || dws_libraries_have_threads();
+    if (!watcher.runs)
         return;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
@@ -243,7 +245,7 @@ void dws_watcher_start(const char *call)
 
 void dws_watcher_stop(void)
 {
-    if (dws.size == 1)
+    if (!watcher.runs)
         return;
     pthread_mutex_lock(&watcher.lock);
     watcher.stops = true;

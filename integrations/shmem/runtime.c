@@ -84,8 +84,8 @@ static bool start(const char *call, int thread_level)
     dws_statics_attach(call);
     dws_teams_open(call);
     dws_heap_open(call, heap_size);
-    dws_watcher_start(call);
     dws_threads_note_after();
+    dws_watcher_start(call);
     /* After dowel_init's handler, so that it runs before it. */
     if (first && on_exit(finish_at_exit, NULL))
         dws_die(call, "there is no memory for an exit handler");

@@ -50,6 +50,11 @@ void dws_threads_note_after(void)
         list_threads(&library_threads);
 }
 
+bool dws_libraries_have_threads(void)
+{
+    return library_threads.count > 1;
+}
+
 static bool read_line(pid_t id, const char *name, char *text, int size)
 {
     snprintf(text, (size_t)size, "/proc/self/task/%d/%s", id, name);

@@ -15,6 +15,7 @@ struct dws_waiter {
 /* Around the part of shmem_init that may start the threads of Dowel and its libraries. */
 void dws_threads_note_before(void);
 void dws_threads_note_after(void);
+bool dws_libraries_have_threads(void);
 
 /* The calling thread. */
 struct dws_waiter dws_waiter_self(void);

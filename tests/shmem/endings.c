@@ -253,6 +253,8 @@ int main(int argc, char **argv)
     const int me = shmem_my_pe();
     long *const heap = (long *)shmem_calloc(2, sizeof(long));
 
+    if (is("thread_exit"))
+        pthread_exit(NULL);
     if (me == 1)
         make_mistake(heap);
     if (strncmp(part, "left_", 5) == 0 || strncmp(part, "late_", 5) == 0)

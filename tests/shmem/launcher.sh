@@ -14,3 +14,5 @@ for status in 0 7; do
     shows 'unflushed' 2
     shows 'OpenSHMEM' 0
 done
+# PMIx has a thread even in a job of one PE.
+expect 0 "$1" -n 1 "$2" thread_exit
