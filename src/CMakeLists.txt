@@ -51,6 +51,7 @@ add_library(dowel_objects OBJECT
     cache/miss.c
     cache/registry.c
     cache/retire.c
+    cache/shortage.c
     cache/uffd.c
     cache/unpinner.c
     cache/watcher.c
@@ -61,6 +62,7 @@ add_library(dowel_objects OBJECT
     pool/banks.c
     pool/blocks.c
     pool/budget.c
+    pool/idle.c
     pool/pins.c
     pool/pool.c
     pool/retention.c

@@ -84,7 +84,8 @@ DOWEL_API int dowel_pool_attach(struct dowel_pool *pool, struct dowel_domain *co
  * Get a block from a pool.
  *
  * Its contents are undefined. If no arena has room, the pool maps another and pins it in every
- * attached domain.
+ * attached domain. Before it fails for lack of room there, caches and other pools unpin what is
+ * idle.
  *
  * @param len        Its bytes, up to 32 GiB.
  * @param alignment  A power of two up to 2 MiB, or 0. Every block is at least 64 B-aligned.
@@ -102,7 +103,8 @@ DOWEL_API int dowel_pool_alloc(struct dowel_pool *pool, size_t len, size_t align
 /**
  * Give a block back to its pool.
  *
- * Any thread may, and a NULL block is ignored. It may unpin arenas that have become empty.
+ * Any thread may, and a NULL block is ignored. It may unpin arenas that have become empty, or,
+ * under a memlock limit, what is idle in caches and other pools.
  *
  * @retval -EINVAL  pool is NULL, or block is not the start of one of its blocks, or has been freed
  *                  already. Nothing was changed.

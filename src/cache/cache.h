@@ -5,6 +5,7 @@
 
 #include "cache/holds.h"
 #include "cache/index.h"
+#include "cache/keeper.h"
 #include "cache/signals.h"
 
 enum { DW_SLAB_ENTRIES = 64, DW_CALL_FLAGS = DW_RIGHTS | DOWEL_STABLE };
@@ -54,9 +55,7 @@ struct dowel_cache {
     struct dw_slab *slabs;
     struct dowel_cache_stats stats; /* Its hits are those of threads with no counts of their own. */
 
-    /* The registry's. */
-    struct dw_link registry_link;
-    size_t visitors;
+    struct dw_registered registered;
 
     char why[256];
 };
@@ -75,6 +74,12 @@ static inline bool dw_cache_watches(const struct dowel_cache *cache)
 static inline bool dw_cache_shares_memlock(const struct dowel_cache *cache)
 {
     return cache->idle_limit != SIZE_MAX;
+}
+
+static inline bool dw_cache_pins_host_memory(const struct dowel_cache *cache)
+{
+    return (cache->domain->backend || dw_cache_shares_memlock(cache)) &&
+           !(cache->domain->ops.flags & DOWEL_DOMAIN_DEVICE);
 }
 
 #endif

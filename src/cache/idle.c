@@ -2,14 +2,17 @@
 
 #include "cache/registry.h"
 #include "cache/retire.h"
+#include "cache/shortage.h"
 #include "os/fork.h"
 
-/* Sequentially consistent, though it publishes nothing. */
+/* Sequentially consistent, though they publish nothing. */
 static _Atomic size_t charged_bytes;
+static _Atomic size_t keepers_bytes; /* Of those. */
 
 DW_IN_FORKED_CHILD(forget_parent)
 {
     charged_bytes = 0;
+    keepers_bytes = 0;
 }
 
 int dw_idle_init(void)
@@ -47,39 +50,61 @@ void dw_idle_refund(const struct dowel_cache *cache, struct dw_cached *entry)
     entry->charged = false;
 }
 
-struct need {
-    const struct dowel_cache *cache;
-    size_t room; /* The most that the others may be charged. */
-};
+void dw_idle_recharge(size_t before, size_t after)
+{
+    charged_bytes += after - before;
+    keepers_bytes += after - before;
+}
 
-static size_t excess(const struct need *need)
+size_t dw_idle_excess(size_t room)
 {
     const size_t charged = charged_bytes;
 
-    return charged - dw_min(charged, need->room);
+    return charged - dw_min(charged, room);
 }
 
 /* With that cache's lock. An eviction counts bytes, and a charge may be far more than those. */
-static void evict_excess(struct dowel_cache *cache, const struct need *need)
+static void evict_excess(struct dowel_cache *cache, size_t room)
 {
-    for (size_t left = cache->stats.regions; left && excess(need); left--)
-        if (!dw_cache_evict_bytes(cache, dw_min(excess(need), 16 * cache->page)))
+    for (size_t left = cache->stats.regions; left && dw_idle_excess(room); left--)
+        if (!dw_cache_evict_bytes(cache, dw_min(dw_idle_excess(room), 16 * cache->page)))
             break;
+    /* What is left is in use, and needs no share until it is released. */
+    if (dw_idle_excess(room))
+        dw_cache_evict_all(cache);
 }
 
-static bool evict_from_other(struct dowel_cache *other, void *ctx)
+static bool evict_from_cache(struct dowel_cache *other, void *ctx)
 {
-    const struct need *const need = ctx;
+    const struct dw_idle_need *const need = ctx;
 
-    if (other != need->cache && dw_cache_shares_memlock(other) &&
-        !(other->domain->ops.flags & DOWEL_DOMAIN_CONFINED)) {
+    if (other != need->asker && dw_cache_shares_memlock(other) &&
+        dw_may_unpin(need->domain, other->domain)) {
         pthread_mutex_lock(&other->lock);
-        evict_excess(other, need);
-        if (excess(need))
-            dw_cache_evict_all(other);
+        evict_excess(other, need->room);
         pthread_mutex_unlock(&other->lock);
     }
-    return !excess(need);
+    return !dw_idle_excess(need->room);
+}
+
+static bool evict_from_keeper(struct dw_keeper *keeper, void *ctx)
+{
+    const struct dw_idle_need *const need = ctx;
+
+    if (keeper != need->asker)
+        keeper->shed(keeper, need);
+    return !dw_idle_excess(need->room);
+}
+
+/* Keepers that have been idle for long go first, and those at work last. */
+void dw_idle_evict_others(struct dw_idle_need *need)
+{
+    need->only_stale = true;
+    if (dw_registry_visit_keepers(evict_from_keeper, need) ||
+        dw_registry_visit(evict_from_cache, need))
+        return;
+    need->only_stale = false;
+    dw_registry_visit_keepers(evict_from_keeper, need);
 }
 
 void dw_idle_keep(struct dowel_cache *cache, struct dw_cached *entry)
@@ -87,15 +112,19 @@ void dw_idle_keep(struct dowel_cache *cache, struct dw_cached *entry)
     if (dw_idle_try_keep(cache, entry) || charge_of(cache, entry) > cache->idle_limit)
         return;
 
-    struct need need = {cache, cache->idle_limit - charge_of(cache, entry)};
+    struct dw_idle_need need = {cache, cache->domain, cache->idle_limit - charge_of(cache, entry),
+                                true};
 
-    evict_excess(cache, &need);
-    /* What is left is in use, and needs no share until it is released. */
-    if (excess(&need))
-        dw_cache_evict_all(cache);
-    if (excess(&need)) {
+    /* Or a pool that nobody uses any more would keep its share for good. */
+    if (keepers_bytes) {
         pthread_mutex_unlock(&cache->lock);
-        dw_registry_visit(evict_from_other, &need);
+        dw_registry_visit_keepers(evict_from_keeper, &need);
+        pthread_mutex_lock(&cache->lock);
+    }
+    evict_excess(cache, need.room);
+    if (dw_idle_excess(need.room)) {
+        pthread_mutex_unlock(&cache->lock);
+        dw_idle_evict_others(&need);
         pthread_mutex_lock(&cache->lock);
     }
     if (entry->tag & DW_LIVE)

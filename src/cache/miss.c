@@ -4,8 +4,8 @@
 
 #include "cache/fresh.h"
 #include "cache/idle.h"
-#include "cache/registry.h"
 #include "cache/retire.h"
+#include "cache/shortage.h"
 #include "cache/watches.h"
 #include "domain/memlock.h"
 #include "os/shareable.h"
@@ -184,36 +184,6 @@ static struct dw_cached *enter(struct dowel_cache *cache, const struct plan *pla
     return entry;
 }
 
-static bool pins_host_memory(const struct dowel_cache *cache)
-{
-    return (cache->domain->backend || dw_cache_shares_memlock(cache)) &&
-           !(cache->domain->ops.flags & DOWEL_DOMAIN_DEVICE);
-}
-
-struct shortage {
-    const struct dowel_cache *cache;
-    size_t bytes;
-    uint64_t unpins; /* Of the caches that have been asked in vain. */
-};
-
-/* Idle regions of other caches may be taking the space: of the domain, or of the memlock limit. */
-static bool make_room_in(struct dowel_cache *other, void *ctx)
-{
-    struct shortage *const shortage = ctx;
-
-    if (other->domain != shortage->cache->domain &&
-        (!pins_host_memory(other) || !pins_host_memory(shortage->cache) ||
-         (other->domain->ops.flags & DOWEL_DOMAIN_CONFINED)))
-        return false;
-    pthread_mutex_lock(&other->lock);
-
-    const bool made = dw_cache_make_room(other, shortage->bytes);
-
-    shortage->unpins += other->unpins;
-    pthread_mutex_unlock(&other->lock);
-    return made;
-}
-
 /* *charge is the bytes that the kernel counts for the pin, which only the budget needs exactly. */
 static int pin(const struct dowel_cache *cache, const struct plan *plan,
                struct dowel_region *region, size_t *charge)
@@ -230,31 +200,19 @@ static int pin(const struct dowel_cache *cache, const struct plan *plan,
     return err;
 }
 
-/* Each round frees twice as much, in case the domain's space is fragmented. It gives up once no
- * region is idle, and none has been unpinned since before the last try. */
+/* Each round frees twice as much, in case the domain's space is fragmented. */
 static int pin_or_evict(struct dowel_cache *cache, const struct plan *plan,
                         struct dowel_region *region, size_t *charge)
 {
-    enum { MOST_ROUNDS = 1000 };
-    struct shortage shortage = {cache, region->len, 0};
-    uint64_t unpins = 0;
+    struct dw_shortage shortage = {cache->domain, dw_cache_pins_host_memory(cache), region->len, 0};
 
     for (size_t bytes = region->len, round = 0;;
          bytes = dw_min(2 * bytes, DW_ADDRESS_END), round++) {
         const int err = pin(cache, plan, region, charge);
 
-        if (err != -ENOMEM || round == MOST_ROUNDS)
+        if (err != -ENOMEM || round == DW_MOST_PIN_ROUNDS ||
+            (!dowel_cache_evict(cache, bytes) && !dw_shortage_relieve(&shortage)))
             return err;
-        if (dowel_cache_evict(cache, bytes))
-            continue;
-        shortage.unpins = 0;
-        if (dw_registry_visit(make_room_in, &shortage)) {
-            shortage.bytes = dw_min(2 * shortage.bytes, DW_ADDRESS_END);
-            continue;
-        }
-        if (shortage.unpins == unpins && !(pins_host_memory(cache) && dw_memlock_await_refund()))
-            return err;
-        unpins = shortage.unpins;
     }
 }
 

@@ -39,6 +39,8 @@ int dw_alone_open(struct dowel_team **opened)
         err = dw_kernels_choose(&team->kernels);
     if (!err)
         err = dw_pool_create(&opts, &job->pool);
+    if (!err)
+        err = dw_pool_join_others(job->pool);
     if (err) {
         dw_alone_close(team);
         return err;

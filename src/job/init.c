@@ -35,7 +35,9 @@ static int open_pool(struct dw_job *job)
     if (err)
         return err;
     job->pool->borrowed = true;
-    err = dw_pool_alloc(job->pool, SMALL_VIEW, 0, &block);
+    err = dw_pool_join_others(job->pool);
+    if (!err)
+        err = dw_pool_alloc(job->pool, SMALL_VIEW, 0, &block);
     return err ? err : dowel_pool_free(job->pool, block);
 }
 

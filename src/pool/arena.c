@@ -58,7 +58,7 @@ void dw_arena_destroy(struct dw_pool_arena *arena, bool inherited)
 
 /* A ready-made domain takes all the pages anyway. Most systems would have made them huge in private
  * memory, and do not in a memfd. */
-int dw_arena_pin(const struct dw_pool_arena *arena, const struct dw_pin *domains,
+int dw_arena_pin(const struct dw_pool_arena *arena, const struct dw_pin *domains, bool evicts,
                  struct dw_pin **made)
 {
     const struct dw_pin *pin = domains;
@@ -67,34 +67,36 @@ int dw_arena_pin(const struct dw_pool_arena *arena, const struct dw_pin *domains
         pin = pin->next;
     if (pin && arena->len <= dw_min(pin->region.domain->ops.max_len, dw_memlock_limit()))
         dw_shareable_collapse(&arena->shareable);
-    return dw_pins_make(domains, arena->base, arena->len, made);
+    return dw_pins_make(domains, arena->base, arena->len, evicts, made);
 }
 
-int dw_arena_create(size_t len, bool huge, struct dw_shareable_file *file,
-                    const struct dw_pin *domains, struct dw_pool_arena **created)
+int dw_arena_create(const struct dw_arena_plan *plan, struct dw_pool_arena **created)
 {
+    const size_t len = plan->len;
     struct dw_pool_arena *const arena = calloc(1, sizeof(*arena));
     struct dw_pin *pins = NULL;
 
     if (!arena)
         return dw_fail_alloc("an arena");
     arena->len = len;
-    arena->base = huge && len % DW_ARENA_ALIGN == 0 ? map_anonymous(len, MAP_HUGETLB | HUGE_2MIB)
-                                                    : MAP_FAILED;
+    arena->base = plan->huge && len % DW_ARENA_ALIGN == 0
+                      ? map_anonymous(len, MAP_HUGETLB | HUGE_2MIB)
+                      : MAP_FAILED;
     arena->huge = arena->base != MAP_FAILED;
     if (!arena->huge)
         arena->base = map_aligned(len);
 
-    const bool mapped = arena->base != MAP_FAILED &&
-                        (!file || dw_shareable_begin(&arena->shareable, file, arena->base, len));
+    const bool mapped =
+        arena->base != MAP_FAILED &&
+        (!plan->file || dw_shareable_begin(&arena->shareable, plan->file, arena->base, len));
     char *const tags = mapped ? map_anonymous(tag_bytes(len), MAP_NORESERVE) : MAP_FAILED;
     int err = tags == MAP_FAILED ? dw_fail_errno("cannot map an arena of %zu bytes", len) : 0;
 
     if (!err) {
         arena->tags = (void *)(tags + DW_LINE);
-        if (huge && !arena->huge)
+        if (plan->huge && !arena->huge)
             madvise(arena->base, len, MADV_HUGEPAGE);
-        err = dw_arena_pin(arena, domains, &pins);
+        err = dw_arena_pin(arena, plan->domains, plan->evicts, &pins);
     }
     arena->pins = pins;
     if (err)

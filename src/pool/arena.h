@@ -46,11 +46,16 @@ struct dw_arena_map {
     struct dw_map_leaf *_Atomic leaves[DW_MAP_ROOTS];
 };
 
-/* len is a multiple of DW_ARENA_GRAIN. It lies in the file, if there is one and it can. Pins it as
- * `domains` says. */
-int dw_arena_create(size_t len, bool huge, struct dw_shareable_file *file,
-                    const struct dw_pin *domains, struct dw_pool_arena **created);
-int dw_arena_pin(const struct dw_pool_arena *arena, const struct dw_pin *domains,
+struct dw_arena_plan {
+    size_t len; /* A multiple of DW_ARENA_GRAIN. */
+    bool huge;
+    struct dw_shareable_file *file; /* It lies there, if there is one and it can. */
+    const struct dw_pin *domains;
+    bool evicts; /* See dw_pins_make(). */
+};
+
+int dw_arena_create(const struct dw_arena_plan *plan, struct dw_pool_arena **created);
+int dw_arena_pin(const struct dw_pool_arena *arena, const struct dw_pin *domains, bool evicts,
                  struct dw_pin **made);
 void dw_arena_destroy(struct dw_pool_arena *arena, bool inherited);
 

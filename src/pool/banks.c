@@ -223,7 +223,7 @@ static int attach(struct dowel_banks *banks, struct dowel_domain *const *domains
     int err = dw_pins_request(domains, count, access, banks->domains, &wanted);
 
     if (!err)
-        err = dw_pins_make(wanted, banks->opts.memory, banks->count * banks->stride, &made);
+        err = dw_pins_make(wanted, banks->opts.memory, banks->count * banks->stride, true, &made);
     if (err) {
         dw_pins_drop_request(wanted);
         return err;

@@ -139,7 +139,7 @@ static int take_or_grow(struct dowel_pool *pool, struct dw_tcache *tcache, uint3
             return 0;
     }
 
-    int err = dw_pool_grow(pool, units * DW_LINE);
+    int err = dw_pool_grow(pool, units * DW_LINE, false);
 
     if (err == -ENOMEM) {
         dw_tag *tag;
@@ -148,8 +148,11 @@ static int take_or_grow(struct dowel_pool *pool, struct dw_tcache *tcache, uint3
         if ((*block = dw_space_take(&pool->space, units, alignment, SIZE_MAX, &tag)))
             return 0;
         if (dw_pool_shrink(pool, 0))
-            err = dw_pool_grow(pool, units * DW_LINE);
+            err = dw_pool_grow(pool, units * DW_LINE, false);
     }
+    /* Others lose their idle pins last, and only for the shortest arena that will do. */
+    if (err == -ENOMEM && pool->idle.joined && pool->domains)
+        err = dw_pool_grow(pool, units * DW_LINE, true);
     if (!err)
         *block = take(pool, tcache, units, alignment);
     return err;
@@ -254,9 +257,11 @@ int dowel_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void
 static void make_room(struct dowel_pool *pool, struct dw_tcache *tcache, uint32_t units)
 {
     if (!tcache->limit || tcache->units + units > DW_TCACHE_BYTES / DW_LINE) {
-        const bool draining =
-            pool->stats.arena_bytes - pool->space.taken_bytes > dw_pool_retained_limit(pool) &&
-            pool->space.taken_bytes < pool->stats.arena_bytes / 2;
+        /* Beside a small memlock limit, what one thread caches is no longer negligible. */
+        const uint64_t cached = pool->idle.limit ? (tcache->units + units) * DW_LINE : 0;
+        const uint64_t taken = pool->space.taken_bytes - cached;
+        const bool draining = pool->stats.arena_bytes - taken > dw_pool_retained_limit(pool) &&
+                              taken < pool->stats.arena_bytes / 2;
 
         dw_tcache_empty(pool, tcache);
         if (draining) {

@@ -3,6 +3,8 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "cache/shortage.h"
+#include "domain/memlock.h"
 #include "os/cancel.h"
 #include "util/error.h"
 
@@ -19,6 +21,14 @@ int dw_pin_lock_take(struct dw_pin_lock *pin_lock, pthread_mutex_t *lock)
     }
     pin_lock->taken = true;
     return 0;
+}
+
+bool dw_pin_lock_try(struct dw_pin_lock *pin_lock)
+{
+    if (pin_lock->taken || dw_in_callback())
+        return false;
+    pin_lock->taken = true;
+    return true;
 }
 
 void dw_pin_lock_release(struct dw_pin_lock *pin_lock)
@@ -127,7 +137,20 @@ void dw_pins_drop_request(struct dw_pin *wanted)
     }
 }
 
-static int make_pin(const struct dw_pin *wanted, uintptr_t addr, size_t len, struct dw_pin **list)
+static int evict_and_pin(struct dowel_region *region)
+{
+    struct dw_shortage shortage = {
+        region->domain, region->domain->backend || dw_memlock_limit() != SIZE_MAX, region->len, 0};
+    int err = -ENOMEM;
+
+    for (int round = 0;
+         err == -ENOMEM && round < DW_MOST_PIN_ROUNDS && dw_shortage_relieve(&shortage); round++)
+        err = dw_region_pin(region);
+    return err;
+}
+
+static int make_pin(const struct dw_pin *wanted, uintptr_t addr, size_t len, bool evicts,
+                    struct dw_pin **list)
 {
     const struct dowel_domain *const domain = wanted->region.domain;
     const uintptr_t start = dw_round_down(addr, domain->ops.alignment);
@@ -143,7 +166,8 @@ static int make_pin(const struct dw_pin *wanted, uintptr_t addr, size_t len, str
 
     if (!err)
         err = dw_region_pin(&pin->region);
-
+    if (err == -ENOMEM && evicts)
+        err = evict_and_pin(&pin->region);
     if (err)
         free(pin);
     else
@@ -151,12 +175,13 @@ static int make_pin(const struct dw_pin *wanted, uintptr_t addr, size_t len, str
     return err;
 }
 
-int dw_pins_make(const struct dw_pin *wanted, char *addr, size_t len, struct dw_pin **made)
+int dw_pins_make(const struct dw_pin *wanted, char *addr, size_t len, bool evicts,
+                 struct dw_pin **made)
 {
     struct dw_pin *list = NULL;
 
     for (; wanted; wanted = wanted->next) {
-        const int err = make_pin(wanted, (uintptr_t)addr, len, &list);
+        const int err = make_pin(wanted, (uintptr_t)addr, len, evicts, &list);
 
         if (err) {
             dw_pins_undo(list, false);

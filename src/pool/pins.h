@@ -22,7 +22,10 @@ struct dw_pin_lock {
 int dw_pin_lock_take(struct dw_pin_lock *pin_lock, pthread_mutex_t *lock);
 void dw_pin_lock_release(struct dw_pin_lock *pin_lock);
 
-/* The same, for a caller that does not have the mutex. */
+/* With the mutex. False if it is taken, and inside any callback. */
+bool dw_pin_lock_try(struct dw_pin_lock *pin_lock);
+
+/* Take and release, for a caller that does not have the mutex. */
 int dw_pin_lock_take_alone(struct dw_pin_lock *pin_lock, pthread_mutex_t *lock);
 void dw_pin_lock_release_alone(struct dw_pin_lock *pin_lock, pthread_mutex_t *lock);
 
@@ -32,8 +35,10 @@ int dw_pins_request(struct dowel_domain *const *domains, size_t count, unsigned 
                     const struct dw_pin *attached, struct dw_pin **wanted);
 void dw_pins_drop_request(struct dw_pin *wanted);
 
-/* Pin a range as each of wanted says, in order; or undo them all. */
-int dw_pins_make(const struct dw_pin *wanted, char *addr, size_t len, struct dw_pin **made);
+/* Pin a range as each of wanted says, in order; or undo them all. If it evicts, other caches and
+ * pools make room for a pin that gives -ENOMEM. */
+int dw_pins_make(const struct dw_pin *wanted, char *addr, size_t len, bool evicts,
+                 struct dw_pin **made);
 
 /* After a fork the pins are the parent's, and are only forgotten. */
 void dw_pins_undo(struct dw_pin *pins, bool inherited);

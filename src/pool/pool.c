@@ -71,7 +71,14 @@ int dw_pool_create(const struct dowel_pool_opts *given, struct dowel_pool **crea
 
 int dowel_pool_create(const struct dowel_pool_opts *opts, struct dowel_pool **pool)
 {
-    return dw_report(__func__, dw_pool_create(opts, pool));
+    struct dowel_pool *created = NULL;
+    int err = dw_pool_create(opts, pool ? &created : NULL);
+
+    if (!err && (err = dw_pool_join_others(created)))
+        dw_pool_destroy(created);
+    if (!err)
+        *pool = created;
+    return dw_report(__func__, err);
 }
 
 static void destroy_arenas(struct dw_link *arenas, bool inherited)
@@ -84,6 +91,7 @@ static void destroy_arenas(struct dw_link *arenas, bool inherited)
 
 void dw_pool_destroy(struct dowel_pool *pool)
 {
+    dw_pool_leave_others(pool);
     /* If another thread was changing it at a fork, its pointers may be wrong: leave the memory. */
     if (pthread_mutex_trylock(&pool->lock)) {
         dw_pins_drop_request(pool->domains);
@@ -150,7 +158,13 @@ static size_t next_arena_size(const struct dowel_pool *pool, size_t least)
         grain = dw_max(grain, pin->region.domain->ops.alignment);
         most = dw_min(most, pin->region.domain->ops.max_len);
     }
-    return dw_max(least, dw_min(dw_round_up(dw_max(least, pool->opts.arena_size), grain),
+
+    /* It must be able to stay when it is empty. One for a long block often is, and so leaves room
+     * in the budget for others. */
+    const uint64_t share = dw_pool_idle_share(pool) / (least > DW_TCACHE_LONGEST ? 4 : 1);
+    const size_t usual = dw_min(pool->opts.arena_size, dw_round_down(share, grain));
+
+    return dw_max(least, dw_min(dw_round_up(dw_max(least, usual), grain),
                                 dw_round_down(most, DW_ARENA_GRAIN)));
 }
 
@@ -164,7 +178,7 @@ static void count_arena(struct dowel_pool *pool, const struct dw_pool_arena *are
     stats->peak_arena_bytes = dw_max(stats->peak_arena_bytes, stats->arena_bytes);
 }
 
-int dw_pool_grow(struct dowel_pool *pool, size_t len)
+int dw_pool_grow(struct dowel_pool *pool, size_t len, bool evicts)
 {
     const size_t least = dw_round_up(len, DW_ARENA_GRAIN);
     struct dw_pool_arena *arena = NULL;
@@ -177,25 +191,30 @@ int dw_pool_grow(struct dowel_pool *pool, size_t len)
                        len, pool->stats.arena_bytes, pool->opts.max_bytes);
 
     const bool huge = pool->opts.flags & DOWEL_POOL_HUGE_PAGES;
-    /* Most systems give a memfd no transparent huge pages. */
-    struct dw_shareable_file *const file =
-        huge || pool->opts.flags & DOWEL_POOL_PRIVATE ? NULL : &pool->file;
-    size_t size = next_arena_size(pool, least);
+    struct dw_arena_plan plan = {
+        .len = evicts ? least : next_arena_size(pool, least),
+        .huge = huge,
+        /* Most systems give a memfd no transparent huge pages. */
+        .file = huge || pool->opts.flags & DOWEL_POOL_PRIVATE ? NULL : &pool->file,
+        .domains = pool->domains,
+        .evicts = evicts,
+    };
 
     pthread_mutex_unlock(&pool->lock);
     /* A small memlock limit may still allow a smaller arena. */
-    while ((err = dw_arena_create(size, huge, file, pool->domains, &arena)) == -ENOMEM &&
-           pool->domains && size > least)
-        size = dw_max(least, dw_round_down(size / 2, DW_ARENA_GRAIN));
+    while ((err = dw_arena_create(&plan, &arena)) == -ENOMEM && plan.domains && plan.len > least)
+        plan.len = dw_max(least, dw_round_down(plan.len / 2, DW_ARENA_GRAIN));
     if (!err && (err = dw_arena_map_add(&pool->map, arena)))
         dw_arena_destroy(arena, false);
     pthread_mutex_lock(&pool->lock);
     if (err)
         return err;
     dw_list_append(&pool->arenas, &arena->link);
-    dw_space_add(&pool->space, arena);
     count_arena(pool, arena, 1);
-    dw_pool_note_growth(pool, len, size);
+    /* While no other thread can take the new space. */
+    dw_pool_measure_charge(pool);
+    dw_space_add(&pool->space, arena);
+    dw_pool_note_growth(pool, len, plan.len);
     return 0;
 }
 
@@ -213,12 +232,18 @@ size_t dw_pool_shrink(struct dowel_pool *pool, uint64_t kept)
         dw_list_move(&empty, &arena->link);
         pool->retention.largest_given = dw_max(pool->retention.largest_given, arena->len);
     }
+    dw_pool_recharge(pool);
+    if (dw_list_empty(&empty))
+        return 0;
     /* A mistaken second free may be reading their tags. */
-    if (!dw_list_empty(&empty))
-        dw_tcaches_visit(pool, NULL);
+    dw_tcaches_visit(pool, NULL);
+    pool->idle.unpinning = true;
     pthread_mutex_unlock(&pool->lock);
     destroy_arenas(&empty, false);
     pthread_mutex_lock(&pool->lock);
+    pool->idle.unpinning = false;
+    pool->idle.unpins++;
+    pthread_cond_broadcast(&pool->pin_lock.released);
     return before - pool->stats.arena_bytes;
 }
 
@@ -250,7 +275,7 @@ static int attach(struct dowel_pool *pool, struct dowel_domain *const *domains, 
     int err = dw_pins_request(domains, count, access, pool->domains, &wanted);
 
     for (struct dw_link *link = pool->arenas.next; !err && link != &pool->arenas; link = link->next)
-        err = dw_arena_pin(arena_in(link), wanted, &arena_in(link)->staged);
+        err = dw_arena_pin(arena_in(link), wanted, pool->idle.joined, &arena_in(link)->staged);
     for (struct dw_link *link = pool->arenas.next; link != &pool->arenas; link = link->next) {
         struct dw_pool_arena *const arena = arena_in(link);
 
@@ -276,7 +301,12 @@ int dowel_pool_attach(struct dowel_pool *pool, struct dowel_domain *const *domai
         err = dw_pin_lock_take_alone(&pool->pin_lock, &pool->lock);
     if (!err) {
         err = attach(pool, domains, count, access);
-        dw_pin_lock_release_alone(&pool->pin_lock, &pool->lock);
+        pthread_mutex_lock(&pool->lock);
+        dw_pool_measure_charge(pool);
+        dw_pin_lock_release(&pool->pin_lock);
+        if (pool->idle.limit)
+            dw_pool_release_surplus(pool);
+        pthread_mutex_unlock(&pool->lock);
     }
     return dw_report(__func__, err);
 }

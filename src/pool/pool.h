@@ -5,6 +5,7 @@
 
 #include <stdalign.h>
 
+#include "cache/keeper.h"
 #include "pool/space.h"
 #include "util/per_thread.h"
 
@@ -55,6 +56,18 @@ struct dw_retention {
     uint64_t review_at;     /* When `extra` is next cut to what was in use. */
 };
 
+/* How a pool shares the memlock limit with caches and other pools (idle.c). */
+struct dw_pool_idle {
+    struct dw_keeper keeper;
+    bool joined;
+    bool unpinning;    /* Arenas are being given back. */
+    uint64_t unpins;   /* How often that has finished. */
+    uint64_t times;    /* How many of its domains the kernel charges to the limit. */
+    size_t limit;      /* The budget for idle pins; 0 if it does not apply. */
+    size_t charge;     /* To that budget. */
+    uint64_t stale_at; /* When its empty arenas stop counting as lately used; or 0. */
+};
+
 struct dowel_pool {
     struct dw_per_thread tcaches;
     struct dowel_pool_opts opts;
@@ -71,6 +84,7 @@ struct dowel_pool {
     struct dw_space space;
     struct dw_retention retention;
     struct dw_tcache_budget budget;
+    struct dw_pool_idle idle;
 
     alignas(DW_LINE) struct dw_arena_map map;
 };
@@ -78,6 +92,11 @@ struct dowel_pool {
 /* These set no operation's name. */
 int dw_pool_create(const struct dowel_pool_opts *given, struct dowel_pool **created);
 int dw_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **block);
+
+/* Let a new pool unpin for caches and other pools, and them for it. Not for one that is used under
+ * a lock, since its calls then run their callbacks. */
+int dw_pool_join_others(struct dowel_pool *pool);
+void dw_pool_leave_others(struct dowel_pool *pool);
 
 /* Even with blocks out. */
 void dw_pool_destroy(struct dowel_pool *pool);
@@ -97,7 +116,7 @@ void dw_tcaches_visit(struct dowel_pool *pool,
                       void (*visit)(struct dowel_pool *pool, struct dw_tcache *tcache));
 
 /* Add an arena that can hold len bytes. Needs the pin lock, and drops the mutex meanwhile. */
-int dw_pool_grow(struct dowel_pool *pool, size_t len);
+int dw_pool_grow(struct dowel_pool *pool, size_t len, bool evicts);
 
 /* Give back empty arenas until at most `kept` bytes of them remain, and return their bytes.
  * Likewise. */
@@ -110,6 +129,23 @@ void dw_tcache_raise_limit(struct dowel_pool *pool, struct dw_tcache *tcache, ui
 
 /* Take back what idle threads have cached, if it is time to. */
 void dw_tcaches_review(struct dowel_pool *pool);
+
+/* idle.c */
+
+/* The bytes of empty arenas that the whole budget has room for. */
+static inline uint64_t dw_pool_idle_share(const struct dowel_pool *pool)
+{
+    return pool->idle.limit ? pool->idle.limit / pool->idle.times : UINT64_MAX;
+}
+
+/* After new pins. Needs the pin lock, and may drop the mutex meanwhile. */
+void dw_pool_measure_charge(struct dowel_pool *pool);
+
+/* Charge the budget for the arenas that are empty now. */
+void dw_pool_recharge(struct dowel_pool *pool);
+
+/* Do that, and unpin what exceeds it. May drop the mutex meanwhile. */
+void dw_pool_keep_to_budget(struct dowel_pool *pool);
 
 /* retention.c */
 

@@ -7,7 +7,8 @@
 
 uint64_t dw_pool_retained_limit(const struct dowel_pool *pool)
 {
-    return dw_max(USUALLY_KEPT, pool->opts.arena_size) + pool->retention.extra;
+    return dw_min(dw_max(USUALLY_KEPT, pool->opts.arena_size) + pool->retention.extra,
+                  dw_pool_idle_share(pool));
 }
 
 static void begin_period(struct dowel_pool *pool)
@@ -41,11 +42,13 @@ void dw_pool_release_surplus(struct dowel_pool *pool)
         begin_period(pool);
     }
     /* A free waits for no other thread's pins, and may come from a callback. */
-    while (pool->space.empty_bytes > dw_pool_retained_limit(pool) && !pool->pin_lock.taken &&
-           !dw_in_callback() && dw_pin_lock_take(&pool->pin_lock, &pool->lock) == 0) {
+    while (pool->space.empty_bytes > dw_pool_retained_limit(pool) &&
+           dw_pin_lock_try(&pool->pin_lock)) {
         const size_t freed = dw_pool_shrink(pool, dw_pool_retained_limit(pool));
 
         retention->given_back += freed;
         dw_pin_lock_release(&pool->pin_lock);
     }
+    if (pool->idle.limit || pool->idle.charge)
+        dw_pool_keep_to_budget(pool);
 }
