@@ -7,11 +7,15 @@
 
 #include "gmem/part/bytes.h"
 #include "gmem/split.h"
+#include "job/room.h"
 #include "pool/pool.h"
 #include "util/error.h"
 
 /* A copy this large is not worth keeping an arena for. */
 #define HUGE_COPY (32 * DW_MIB)
+
+/* From this length, new memory for a copy is checked against the memory limits. */
+#define LARGE_COPY DW_MIB
 
 /* Threads keep a few for reuse. */
 struct dowel_view {
@@ -58,16 +62,32 @@ int dw_view_prepare(void)
     return 0;
 }
 
+static int fill_arena(const void *job, char *base, size_t len)
+{
+    return dw_room_fill(job, base, len);
+}
+
+static void *take_spare(const struct dw_job *job, uint64_t len)
+{
+    char *const spare = aligned_alloc(DW_LINE, dw_round_up(len, DW_LINE));
+
+    if (!spare || len < LARGE_COPY || dw_room_fill(job, spare, len) == 0)
+        return spare;
+    free(spare);
+    return NULL;
+}
+
 DW_NOINLINE static int take_copy(struct dowel_view *view, uint64_t len)
 {
     const struct dw_job *const job = view->gmem->team->job;
     void *copy;
-    const int err = dw_pool_alloc(job->pool, len, 0, &copy);
+    const int err = len < LARGE_COPY
+                        ? dw_pool_alloc(job->pool, len, 0, &copy)
+                        : dw_pool_alloc_filled(job->pool, len,
+                                               &(struct dw_arena_filler){fill_arena, job}, &copy);
 
     /* The pool may only have failed to pin. */
-    view->spare = err && job->net && dw_net_cache(job->net)
-                      ? aligned_alloc(DW_LINE, dw_round_up(len, DW_LINE))
-                      : NULL;
+    view->spare = err && job->net && dw_net_cache(job->net) ? take_spare(job, len) : NULL;
     if (err && !view->spare)
         return dw_fail(err, "no copy of %" PRIu64 " bytes at offset %" PRIu64 ": %s", len,
                        view->claim.lo, dowel_last_error());

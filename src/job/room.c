@@ -1,8 +1,10 @@
 #include "job/room.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "coll/collective.h"
+#include "os/memfd.h"
 #include "util/clock.h"
 #include "util/error.h"
 #include "util/hash.h"
@@ -264,16 +266,25 @@ static int measure_again(struct dw_job *job, struct dw_block rest, uint64_t *lef
                    missing, name_of(limit), limit.left);
 }
 
+static uint64_t ranks_nearby(const struct dw_job *job)
+{
+    return dw_max((uint64_t)job->layout.machine_ranks, (uint64_t)job->node.size);
+}
+
+/* Together the ranks take at most a quarter of what is left before they look again. */
+static uint64_t step_for(uint64_t left, uint64_t ranks)
+{
+    return dw_floor_pow2(dw_min(dw_max(left / (4 * ranks), SMALLEST_STEP), LARGEST_STEP));
+}
+
 int dw_room_back(struct dw_job *job, struct dw_block block, char *base, uint64_t left)
 {
-    const uint64_t ranks = dw_max((uint64_t)job->layout.machine_ranks, (uint64_t)job->node.size);
+    const uint64_t ranks = ranks_nearby(job);
     const uint64_t end = block.at + block.len;
     int err = 0;
 
     for (uint64_t at = block.at, next; !err && at < end; at = next) {
-        /* Together the ranks take at most a quarter of what is left before they look again. */
-        const uint64_t step =
-            dw_floor_pow2(dw_min(dw_max(left / (4 * ranks), SMALLEST_STEP), LARGEST_STEP));
+        const uint64_t step = step_for(left, ranks);
         /* Huge pages fill the block's last steps too, as long as each rank can have one. */
         const uint64_t len = left / ranks >= DW_HUGE_PAGE ? dw_max(step, DW_HUGE_PAGE) : step;
 
@@ -286,4 +297,41 @@ int dw_room_back(struct dw_job *job, struct dw_block block, char *base, uint64_t
             err = measure_again(job, (struct dw_block){next, end - next}, &left);
     }
     return err;
+}
+
+static void take_pages(char *base, size_t len)
+{
+    const size_t page = (size_t)getpagesize();
+    const size_t before = (uintptr_t)base % page;
+
+    /* Before Linux 5.14, one fault at a time. */
+    if (madvise(base - before, before + len, MADV_POPULATE_WRITE))
+        for (size_t at = 0; at < len; at += page)
+            ((volatile char *)base)[at] = 0;
+}
+
+int dw_room_fill(const struct dw_job *job, char *base, size_t len)
+{
+    const uint64_t ranks = ranks_nearby(job);
+    /* For the steps that others may be taking, and the tables of the parts that it is a copy of. */
+    const uint64_t margin = ranks * SMALLEST_STEP + dw_page_tables_for(len);
+
+    for (size_t at = 0, step; at < len; at += step) {
+        const uint64_t rest = len - at;
+        const uint64_t needed = rest + HEADROOM(rest) + dw_page_tables_for(rest) + margin;
+        struct dw_memory_limits room;
+
+        dw_memory_limits_read("/proc", &room);
+
+        const struct dw_limit limit = tightest_of(&room);
+
+        if (needed > limit.left)
+            return dw_fail(-ENOMEM,
+                           "it needs %" PRIu64 " more bytes of memory, and %s has %" PRIu64
+                           " left; ask for less",
+                           needed, name_of(limit), limit.left);
+        step = dw_min(rest, step_for(limit.left, ranks));
+        take_pages(base + at, step);
+    }
+    return 0;
 }

@@ -23,6 +23,10 @@ void dw_room_end_claim(const struct dw_job *job, const struct dw_claimed_room *c
  * covers what the accounts do not: other jobs, and a program's own allocations. */
 int dw_room_back(struct dw_job *job, struct dw_block block, char *base, uint64_t left);
 
+/* Take the pages of new private memory, in such steps too. It claims nothing, and so waits for
+ * nobody. After -ENOMEM some may have been taken. */
+int dw_room_fill(const struct dw_job *job, char *base, size_t len);
+
 /* Count page tables against later creations, and stop counting them. */
 void dw_room_promise_tables(struct dw_job *job, uint64_t bytes);
 void dw_room_forget_tables(struct dw_job *job, uint64_t bytes);

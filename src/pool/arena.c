@@ -96,8 +96,11 @@ int dw_arena_create(const struct dw_arena_plan *plan, struct dw_pool_arena **cre
         arena->tags = (void *)(tags + DW_LINE);
         if (plan->huge && !arena->huge)
             madvise(arena->base, len, MADV_HUGEPAGE);
-        err = dw_arena_pin(arena, plan->domains, plan->evicts, &pins);
+        if (plan->filler)
+            err = plan->filler->fill(plan->filler->ctx, arena->base, len);
     }
+    if (!err)
+        err = dw_arena_pin(arena, plan->domains, plan->evicts, &pins);
     arena->pins = pins;
     if (err)
         dw_arena_destroy(arena, false);

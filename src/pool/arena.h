@@ -46,12 +46,19 @@ struct dw_arena_map {
     struct dw_map_leaf *_Atomic leaves[DW_MAP_ROOTS];
 };
 
+/* Takes a new arena's pages before it is pinned, or refuses it. Runs without the pool's mutex. */
+struct dw_arena_filler {
+    int (*fill)(const void *ctx, char *base, size_t len);
+    const void *ctx;
+};
+
 struct dw_arena_plan {
     size_t len; /* A multiple of DW_ARENA_GRAIN. */
     bool huge;
     struct dw_shareable_file *file; /* It lies there, if there is one and it can. */
     const struct dw_pin *domains;
-    bool evicts; /* See dw_pins_make(). */
+    bool evicts;                          /* See dw_pins_make(). */
+    const struct dw_arena_filler *filler; /* Or NULL. */
 };
 
 int dw_arena_create(const struct dw_arena_plan *plan, struct dw_pool_arena **created);

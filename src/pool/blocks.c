@@ -127,7 +127,7 @@ static bool is_fragmented(const struct dowel_pool *pool, uint32_t units)
 
 /* A full pool grows before it takes other threads' blocks, which stops every one of them. */
 static int take_or_grow(struct dowel_pool *pool, struct dw_tcache *tcache, uint32_t units,
-                        size_t alignment, void **block)
+                        size_t alignment, const struct dw_arena_filler *filler, void **block)
 {
     if (tcache)
         dw_tcache_empty(pool, tcache);
@@ -139,7 +139,7 @@ static int take_or_grow(struct dowel_pool *pool, struct dw_tcache *tcache, uint3
             return 0;
     }
 
-    int err = dw_pool_grow(pool, units * DW_LINE, false);
+    int err = dw_pool_grow(pool, units * DW_LINE, false, filler);
 
     if (err == -ENOMEM) {
         dw_tag *tag;
@@ -148,11 +148,11 @@ static int take_or_grow(struct dowel_pool *pool, struct dw_tcache *tcache, uint3
         if ((*block = dw_space_take(&pool->space, units, alignment, SIZE_MAX, &tag)))
             return 0;
         if (dw_pool_shrink(pool, 0))
-            err = dw_pool_grow(pool, units * DW_LINE, false);
+            err = dw_pool_grow(pool, units * DW_LINE, false, filler);
     }
     /* Others lose their idle pins last, and only for the shortest arena that will do. */
     if (err == -ENOMEM && pool->idle.joined && pool->domains)
-        err = dw_pool_grow(pool, units * DW_LINE, true);
+        err = dw_pool_grow(pool, units * DW_LINE, true, filler);
     if (!err)
         *block = take(pool, tcache, units, alignment);
     return err;
@@ -174,7 +174,8 @@ static int check_request(const struct dowel_pool *pool, size_t len, size_t align
     return 0;
 }
 
-static int alloc_locked(struct dowel_pool *pool, size_t len, size_t alignment, void **block)
+static int alloc_locked(struct dowel_pool *pool, size_t len, size_t alignment,
+                        const struct dw_arena_filler *filler, void **block)
 {
     int err = check_request(pool, len, alignment, block);
 
@@ -198,7 +199,7 @@ static int alloc_locked(struct dowel_pool *pool, size_t len, size_t alignment, v
     void *got = take(pool, tcache, units, alignment);
 
     if (!got && !(err = dw_pin_lock_take(&pool->pin_lock, &pool->lock))) {
-        err = take_or_grow(pool, tcache, units, alignment, &got);
+        err = take_or_grow(pool, tcache, units, alignment, filler, &got);
         dw_pin_lock_release(&pool->pin_lock);
     }
     dw_pool_release_surplus(pool);
@@ -237,13 +238,19 @@ int dw_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **
 {
     return alloc_from_tcache(pool, len, alignment, block)
                ? 0
-               : alloc_locked(pool, len, alignment, block);
+               : alloc_locked(pool, len, alignment, NULL, block);
+}
+
+int dw_pool_alloc_filled(struct dowel_pool *pool, size_t len, const struct dw_arena_filler *filler,
+                         void **block)
+{
+    return alloc_from_tcache(pool, len, 0, block) ? 0 : alloc_locked(pool, len, 0, filler, block);
 }
 
 DW_NOINLINE static int alloc_slowly(struct dowel_pool *pool, size_t len, size_t alignment,
                                     void **block)
 {
-    return dw_report("dowel_pool_alloc", alloc_locked(pool, len, alignment, block));
+    return dw_report("dowel_pool_alloc", alloc_locked(pool, len, alignment, NULL, block));
 }
 
 int dowel_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **block)

@@ -178,7 +178,8 @@ static void count_arena(struct dowel_pool *pool, const struct dw_pool_arena *are
     stats->peak_arena_bytes = dw_max(stats->peak_arena_bytes, stats->arena_bytes);
 }
 
-int dw_pool_grow(struct dowel_pool *pool, size_t len, bool evicts)
+int dw_pool_grow(struct dowel_pool *pool, size_t len, bool evicts,
+                 const struct dw_arena_filler *filler)
 {
     const size_t least = dw_round_up(len, DW_ARENA_GRAIN);
     struct dw_pool_arena *arena = NULL;
@@ -198,11 +199,13 @@ int dw_pool_grow(struct dowel_pool *pool, size_t len, bool evicts)
         .file = huge || pool->opts.flags & DOWEL_POOL_PRIVATE ? NULL : &pool->file,
         .domains = pool->domains,
         .evicts = evicts,
+        .filler = filler,
     };
 
     pthread_mutex_unlock(&pool->lock);
-    /* A small memlock limit may still allow a smaller arena. */
-    while ((err = dw_arena_create(&plan, &arena)) == -ENOMEM && plan.domains && plan.len > least)
+    /* A small limit, of memlock or of memory, may still allow a smaller arena. */
+    while ((err = dw_arena_create(&plan, &arena)) == -ENOMEM && (plan.domains || filler) &&
+           plan.len > least)
         plan.len = dw_max(least, dw_round_down(plan.len / 2, DW_ARENA_GRAIN));
     if (!err && (err = dw_arena_map_add(&pool->map, arena)))
         dw_arena_destroy(arena, false);

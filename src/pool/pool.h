@@ -93,6 +93,10 @@ struct dowel_pool {
 int dw_pool_create(const struct dowel_pool_opts *given, struct dowel_pool **created);
 int dw_pool_alloc(struct dowel_pool *pool, size_t len, size_t alignment, void **block);
 
+/* The same, with a filler for the arena that it may have to add. */
+int dw_pool_alloc_filled(struct dowel_pool *pool, size_t len, const struct dw_arena_filler *filler,
+                         void **block);
+
 /* Let a new pool unpin for caches and other pools, and them for it. Not for one that is used under
  * a lock, since its calls then run their callbacks. */
 int dw_pool_join_others(struct dowel_pool *pool);
@@ -116,7 +120,8 @@ void dw_tcaches_visit(struct dowel_pool *pool,
                       void (*visit)(struct dowel_pool *pool, struct dw_tcache *tcache));
 
 /* Add an arena that can hold len bytes. Needs the pin lock, and drops the mutex meanwhile. */
-int dw_pool_grow(struct dowel_pool *pool, size_t len, bool evicts);
+int dw_pool_grow(struct dowel_pool *pool, size_t len, bool evicts,
+                 const struct dw_arena_filler *filler);
 
 /* Give back empty arenas until at most `kept` bytes of them remain, and return their bytes.
  * Likewise. */

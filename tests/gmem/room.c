@@ -84,6 +84,45 @@ static void of_two_teams_at_once_as_many_succeed_as_fit(void **state)
     ranks_per_node = 0;
 }
 
+/* Write-only views are not touched until all are open, so their pages must be taken before. */
+static void view_too_much(void)
+{
+    struct dowel_view *views[64];
+    size_t count = 0;
+    int err;
+
+    enter_cgroup();
+
+    struct dowel_gmem *const gmem = create(20 * MIB);
+
+    FAILS(dowel_obtain(gmem, 0, 80 * MIB, DOWEL_READONLY, views), -ENOMEM, "the cgroup has");
+    OK(dowel_barrier(world));
+    err = dowel_obtain(gmem, 0, 33 * MIB, DOWEL_READONLY, views);
+    EXPECT(err == 0 || err == -ENOMEM);
+    EXPECT(sum_of(err == 0) <= 1);
+    if (!err)
+        OK(dowel_release(views[0]));
+    OK(dowel_barrier(world));
+    if (rank == 0) {
+        while (!(err = dowel_obtain(gmem, 0, 6 * MIB, DOWEL_WRITEONLY, &views[count])))
+            EXPECT(++count < COUNT(views));
+        FAILS(err, -ENOMEM, "the cgroup has");
+        EXPECT(count >= 4);
+        for (size_t i = 0; i < count; i++)
+            memset(dowel_view_data(views[i]), 1, 6 * MIB);
+        while (count)
+            OK(dowel_release(views[--count]));
+    }
+    OK(dowel_barrier(world));
+}
+
+static void a_view_whose_copy_does_not_fit_is_refused(void **state)
+{
+    (void)state;
+    NEED_CGROUP(140 * MIB);
+    run_job(4, view_too_much);
+}
+
 static size_t part_size;
 
 /* Nothing is touched until the last creation, so the earlier ones' tables do not exist yet. */
@@ -187,6 +226,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(of_two_teams_at_once_as_many_succeed_as_fit, remove_cgroup),
+        cmocka_unit_test_teardown(a_view_whose_copy_does_not_fit_is_refused, remove_cgroup),
         cmocka_unit_test_teardown(every_ranks_page_tables_are_counted, remove_cgroup),
         cmocka_unit_test(large_parts_have_huge_pages_in_every_rank),
         cmocka_unit_test(a_rank_that_has_moved_reuses_no_pages_from_its_old_numa_node),
