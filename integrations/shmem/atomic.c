@@ -37,7 +37,17 @@ struct kind {
 DWS_NOINLINE static void ask_dowel(const void *dest, int pe, const struct dowel_change *change,
                                    void *before, bool blocks, const char *call)
 {
-    const struct dws_place place = dws_locate(call, dest, change->width, pe);
+    struct dws_place place;
+
+    if (!dws_locate_quickly(dest, change->width, pe, &place)) {
+        if (change->op == DOWEL_ATOMIC_FETCH && (unsigned)pe < (unsigned)dws.npes &&
+            dws_is_constant(dest, change->width)) {
+            memcpy(before, dest, change->width);
+            return;
+        }
+        place = dws_locate_slowly(call, dest, change->width, pe);
+    }
+
     const bool at_once = dws_pointer(place, pe) || (before && blocks);
     struct dowel_request request;
 

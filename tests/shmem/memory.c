@@ -160,6 +160,7 @@ void test_statics(void)
     shmem_p(variable, me, right);
     shmem_barrier_all();
     CHECK(*variable == left && shmem_g(&constants[1], right) == 5);
+    CHECK(shmem_atomic_fetch(&constants[2], right) == 6);
     shmem_iget(copy, constants, 1, 2, 2, right);
     CHECK(copy[0] == 4 && copy[1] == 6);
     forked_child_has_its_own();
