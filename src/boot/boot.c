@@ -29,8 +29,17 @@ static struct {
     int size;
     unsigned gathers;
     unsigned unfinished; /* Opened, and not closed in an orderly way. */
-    bool out_of_step;    /* An exchange failed, so replies may no longer match requests. */
+    bool disconnected;
+    bool first_thread_ended;
+    bool out_of_step; /* An exchange failed, so replies may no longer match requests. */
 } link_state = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void disconnect(void)
+{
+    if (!link_state.disconnected)
+        link_state.launcher->disconnect(dw_now() + DISCONNECT_TIMEOUT);
+    link_state.disconnected = true;
+}
 
 /* Otherwise the launcher ends the whole job, which is right for a rank that quit early. */
 static void disconnect_at_exit(int status, void *unused)
@@ -40,10 +49,37 @@ static void disconnect_at_exit(int status, void *unused)
     if (link_state.owner != getpid() || pthread_mutex_trylock(&link_state.lock))
         return;
     if (!link_state.unfinished)
-        link_state.launcher->disconnect(dw_now() + DISCONNECT_TIMEOUT);
+        disconnect();
     else if (status % 256 == 0 && link_state.launcher->report_failure)
         link_state.launcher->report_failure();
     pthread_mutex_unlock(&link_state.lock);
+}
+
+/* The launcher's thread would keep a process alive that ends with pthread_exit(). */
+static void disconnect_at_thread_exit(void *unused)
+{
+    DW_NO_CANCEL();
+    (void)unused;
+    if (link_state.owner != getpid())
+        return;
+    pthread_mutex_lock(&link_state.lock);
+    /* That link goes with the first thread, which may never have called. */
+    link_state.first_thread_ended |=
+        gettid() == getpid() || (access("/proc/self/exe", F_OK) && !access("/proc/self", F_OK));
+    if (link_state.first_thread_ended && !link_state.unfinished)
+        disconnect();
+    pthread_mutex_unlock(&link_state.lock);
+}
+
+static void watch_thread(const struct dw_launcher *launcher)
+{
+    static pthread_key_t key;
+    static bool has_key;
+
+    has_key =
+        has_key || (launcher->has_thread && !pthread_key_create(&key, disconnect_at_thread_exit));
+    if (has_key)
+        pthread_setspecific(key, &link_state);
 }
 
 static int connect_once(uint64_t deadline)
@@ -52,6 +88,11 @@ static int connect_once(uint64_t deadline)
 
     if (link_state.out_of_step)
         return dw_fail(-ECONNRESET, "an earlier exchange with the %s launcher failed",
+                       link_state.launcher->name);
+    if (link_state.disconnected)
+        return dw_fail(-ECONNRESET,
+                       "this process left the %s launcher when its main thread ended; keep that "
+                       "thread until the last job has begun",
                        link_state.launcher->name);
     if (link_state.launcher)
         return 0;
@@ -79,6 +120,7 @@ static int open_launcher(struct dw_boot *boot)
 
     if (!err) {
         link_state.unfinished++;
+        watch_thread(link_state.launcher);
         boot->launcher = link_state.launcher;
         boot->name = boot->launcher->name;
         boot->rank = link_state.rank;
@@ -165,5 +207,6 @@ void dw_boot_close(struct dw_boot *boot, bool orderly)
     if (boot->launcher->fence_before_leaving && !link_state.out_of_step)
         link_state.out_of_step = boot->launcher->fence(dw_now() + DISCONNECT_TIMEOUT) != 0;
     link_state.unfinished--;
+    watch_thread(boot->launcher);
     pthread_mutex_unlock(&link_state.lock);
 }

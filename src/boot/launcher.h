@@ -31,6 +31,7 @@ struct dw_launcher {
     void (*report_failure)(void);
     /* Open MPI 5 can hang if one rank disconnects while another's requests are still under way. */
     bool fence_before_leaving;
+    bool has_thread; /* While it is connected. */
 };
 
 extern const struct dw_launcher dw_launcher_pmi, dw_launcher_pmix;

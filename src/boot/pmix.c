@@ -143,4 +143,5 @@ const struct dw_launcher dw_launcher_pmix = {
     .get = pmix_get,
     .disconnect = pmix_disconnect,
     .fence_before_leaving = true,
+    .has_thread = true,
 };

@@ -13,6 +13,9 @@ expect 0 "${launcher[@]}" -n 5 "$2" twice
 for rank in 0 1 2 3 4; do
     shows "^rank $rank of 5: sum 15$" 2
 done
+expect 0 "${launcher[@]}" -n 2 "$2" thread_exit
+expect 0 "${launcher[@]}" -n 2 "$2" worker_exit
+shows '^rank . of 2: sum 3$' 2
 expect failure "${launcher[@]}" -n 3 "$2" crash
 # Repeated, because a launcher that guesses at this is right most of the time.
 for _ in $(seq "${QUITS:-1}"); do

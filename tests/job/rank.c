@@ -1,12 +1,14 @@
 /* A rank for the launcher tests, which checks that the job works or plays the part that it is
  * given.
  *
- * Usage: rank [twice | crash | quit | persist | launcher | parent COMMAND]
+ * Usage: rank [twice | crash | quit | persist | launcher | thread_exit | worker_exit |
+ *              parent COMMAND]
  * With MPI it brings its own allgather, unless told to use the launcher. A parent runs the shell
  * command on rank 0, in the middle of the job.
  */
 #include <dowel/dowel.h>
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -74,6 +76,13 @@ static void run_once(const struct dowel_init_opts *opts, const char *part, const
     check(dowel_finalize(world));
 }
 
+static void *run_after(void *main_thread)
+{
+    pthread_join(*(pthread_t *)main_thread, NULL);
+    run_once(NULL, "", NULL);
+    return NULL;
+}
+
 int main(int argc, char **argv)
 {
     const char *const part = argc > 1 ? argv[1] : "";
@@ -87,11 +96,20 @@ int main(int argc, char **argv)
         MPI_Comm_size(MPI_COMM_WORLD, &opts.nranks);
     }
 #endif
+    if (strcmp(part, "worker_exit") == 0) {
+        static pthread_t threads[2];
+
+        threads[0] = pthread_self();
+        check(-pthread_create(&threads[1], NULL, run_after, &threads[0]));
+        pthread_exit(NULL);
+    }
     run_once(&opts, part, strcmp(part, "parent") == 0 ? argv[2] : NULL);
     if (strcmp(part, "twice") == 0)
         run_once(&opts, part, NULL);
 #ifdef WITH_MPI
     MPI_Finalize();
 #endif
+    if (strcmp(part, "thread_exit") == 0)
+        pthread_exit(NULL);
     return 0;
 }
