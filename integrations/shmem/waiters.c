@@ -76,9 +76,9 @@ static bool is_library_thread(pid_t id)
 {
     /* In full, since a program's threads take its name, which may begin likewise. An endpoint's are
      * not among them: through it, a process outside the job may end a wait. */
-    static const char *const names[] = {"dowel-alive\n",    "dowel-exports\n", "dowel-gpu-sweep\n",
-                                        "dowel-net\n",      "dowel-shmem\n",   "dowel-signals\n",
-                                        "dowel-unpinner\n", "dowel-watcher\n"};
+    static const char *const names[] = {"dowel-alive\n",   "dowel-exports\n",  "dowel-gpu-sweep\n",
+                                        "dowel-net\n",     "dowel-pmix\n",     "dowel-shmem\n",
+                                        "dowel-signals\n", "dowel-unpinner\n", "dowel-watcher\n"};
     char name[64];
 
     for (int i = 0; i < library_threads.count; i++)

@@ -1,6 +1,7 @@
 /* The PMIx client, for Open MPI's mpirun and `srun --mpi=pmix`. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "boot/boot.h"
 #include "boot/launcher.h"
@@ -50,6 +51,20 @@ static int fetch(uint32_t rank, const char *key, uint16_t type, void *out, size_
     return 0;
 }
 
+/* Its thread takes the caller's name, and must not pass for one of the program's. */
+static int init(void)
+{
+    char name[16] = "";
+
+    prctl(PR_GET_NAME, name, 0, 0, 0);
+    prctl(PR_SET_NAME, "dowel-pmix", 0, 0, 0);
+
+    const int status = api.init(&self, NULL, 0);
+
+    prctl(PR_SET_NAME, name, 0, 0, 0);
+    return status;
+}
+
 static int pmix_connect(int *rank, int *size, uint64_t deadline)
 {
     const struct dw_symbol symbols[] = {
@@ -66,7 +81,7 @@ static int pmix_connect(int *rank, int *size, uint64_t deadline)
 
     (void)deadline;
     if (!err)
-        err = check("PMIX_RANK is set, but PMIx_Init", api.init(&self, NULL, 0), -ECONNREFUSED);
+        err = check("PMIX_RANK is set, but PMIx_Init", init(), -ECONNREFUSED);
     if (!err)
         err = fetch(DW_PMIX_RANK_WILDCARD, DW_PMIX_JOB_SIZE, DW_PMIX_UINT32, &job_size,
                     sizeof(job_size));

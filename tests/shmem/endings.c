@@ -233,6 +233,8 @@ static void beside_mpi(int mpi_first)
 
 int main(int argc, char **argv)
 {
+    pthread_t thread;
+
     part = argc > 1 ? argv[1] : "";
 #ifdef WITH_MPI
     if (is("mpi_first") || is("mpi_second"))
@@ -244,6 +246,8 @@ int main(int argc, char **argv)
         atexit(say_goodbye);
     if (strncmp(part, "left_", 5) == 0 || strncmp(part, "late_", 5) == 0)
         shmem_init_thread(SHMEM_THREAD_MULTIPLE, NULL);
+    if (is("threads_exit") && pthread_create(&thread, NULL, set_late, &word) == 0)
+        pthread_detach(thread);
     start_pes(0);
     if (is("late") || is("again"))
         shmem_finalize();
@@ -253,7 +257,7 @@ int main(int argc, char **argv)
     const int me = shmem_my_pe();
     long *const heap = (long *)shmem_calloc(2, sizeof(long));
 
-    if (is("thread_exit"))
+    if (is("thread_exit") || is("threads_exit"))
         pthread_exit(NULL);
     if (me == 1)
         make_mistake(heap);

@@ -16,3 +16,4 @@ for status in 0 7; do
 done
 # PMIx has a thread even in a job of one PE.
 expect 0 "$1" -n 1 "$2" thread_exit
+expect 0 "$1" -n 2 "$2" threads_exit
