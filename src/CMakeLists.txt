@@ -13,6 +13,7 @@ add_library(dowel_objects OBJECT
     util/thread.c
     util/version.c
     os/clofork.c
+    os/burst.c
     os/environment.c
     os/fork.c
     os/helper.c
@@ -200,6 +201,7 @@ add_library(dowel_objects OBJECT
     gmem/part/change.c
     gmem/part/contacts.c
     gmem/part/device.c
+    gmem/part/failed_writes.c
     gmem/part/kept.c
     gmem/part/long_put.c
     gmem/part/mapped.c

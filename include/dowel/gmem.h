@@ -114,7 +114,8 @@ DOWEL_API int dowel_gmem_attach(struct dowel_team *team, void *addr, size_t len,
  *                      left.
  * @retval -EFBIG       A part exceeds `ulimit -f`, which also applies to shared memory.
  * @retval -EIO         The GPU's driver failed.
- * @retval -ECONNRESET  A rank of the team is dead.
+ * @retval -ECONNRESET  A rank of the team is dead. If it died during the call, the memory may give
+ *                      this error from now on, and its pointers must not be used.
  * @retval -EPROTO      Ranks made different collective calls.
  * @retval -EPERM       The caller is a forked child.
  */

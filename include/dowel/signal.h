@@ -30,8 +30,9 @@ enum dowel_compare {
  * waits for no view, and the signal needs no further call to arrive.
  *
  * As with a non-blocking call, the thread's later operations may pass it, except for signals to the
- * same owner. dowel_fence() orders it, and dowel_flush() completes it. If a write fails while the
- * signal waits for it, the word stays as it is, and the next flush gives the error.
+ * same owner. dowel_fence() orders it, and dowel_flush() completes it. If one of those writes has
+ * failed, and no flush, test or wait has told this thread, the word stays as it is. This call or
+ * the next flush then gives the write's error.
  *
  * @param offset  The word's global offset. It must lie inside one part, aligned to 8 from that
  *                part's start.

@@ -88,7 +88,7 @@ int dw_team_dead_error(const struct dowel_team *team, int rank)
     char text[DW_MESSAGE_MAX];
 
     if (team->members[rank].local_rank >= 0 &&
-        !(net && dw_net_unlinked(net, team->members[rank].job_rank) && dw_team_alive(team, rank)))
+        !(net && !dw_net_alive(net, team->members[rank].job_rank) && dw_team_alive(team, rank)))
         return dw_local_dead_error(rank);
     dw_net_describe_loss(net, team->members[rank].job_rank, text, sizeof(text));
     return dw_fail(-ECONNRESET, "rank %d %s", rank, text);

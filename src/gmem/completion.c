@@ -231,8 +231,10 @@ static int report(struct dw_request *request)
 {
     const int err = dw_completion_result(&request->completion);
 
-    if (err)
+    if (err) {
         request->reported = true;
+        dw_failures_told(request->gmem);
+    }
     return err;
 }
 
@@ -305,7 +307,6 @@ static int flush_requests(struct dowel_gmem *gmem, struct scope scope)
         !(scope.only_unreported && table->failed_epoch->reported))
         err = report(table->failed_epoch);
     pthread_mutex_unlock(&table->lock);
-    dw_backlogs_trim();
     return err;
 }
 
@@ -510,7 +511,6 @@ DW_NOINLINE static int ask_slowly(struct dowel_gmem *gmem, uint64_t id, bool wai
     const uint64_t began = dw_stats_begin(gmem->team->stats);
     const int err = visit_call(gmem, id - gmem->requests.base, waits ? wait : test, NULL);
 
-    dw_backlogs_trim();
     dw_stats_end(gmem->team->stats, DW_STAT_WAIT, began, 1, 0);
     return err;
 }

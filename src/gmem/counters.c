@@ -67,6 +67,11 @@ int dw_thread_enrol_slowly(const struct dowel_gmem *gmem)
 
     if (err)
         return err;
+    if (gmem->torn)
+        return dw_fail(
+            gmem->torn,
+            "the team broke in the middle of a resize of \"%s\", which can now only be destroyed",
+            gmem->name);
     if (!dw_thread_register() || (dw_self != gmem->home && !dw_self->counters && !add_table()))
         return dw_fail_alloc("this thread's counters");
     if (!dw_counters_of(gmem)) {
@@ -95,7 +100,7 @@ int dw_counters_open(struct dowel_gmem *gmem)
     return 0;
 }
 
-void dw_counters_close(const struct dowel_gmem *gmem)
+static void leave_all_slots(const struct dowel_gmem *gmem)
 {
     const size_t index = gmem->counters_index;
 
@@ -104,7 +109,19 @@ void dw_counters_close(const struct dowel_gmem *gmem)
         if (table->slots[index].gmem == gmem)
             reassign(&table->slots[index], NULL);
     pthread_mutex_unlock(&locks[index]);
-    memories_at[index]--;
+}
+
+void dw_counters_refuse(struct dowel_gmem *gmem, int err)
+{
+    gmem->torn = err;
+    gmem->home = NULL;
+    leave_all_slots(gmem);
+}
+
+void dw_counters_close(const struct dowel_gmem *gmem)
+{
+    leave_all_slots(gmem);
+    memories_at[gmem->counters_index]--;
     free(gmem->home_counters);
 }
 

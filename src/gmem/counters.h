@@ -95,6 +95,10 @@ DW_INLINE void dw_count_transfer(struct dw_counters *counters, enum dw_counter k
 int dw_counters_open(struct dowel_gmem *gmem);
 void dw_counters_close(const struct dowel_gmem *gmem);
 
+/* No thread can enrol from now on, which shuts every path to the parts and costs the others
+ * nothing. */
+void dw_counters_refuse(struct dowel_gmem *gmem, int err);
+
 struct dw_traffic {
     uint64_t calls;
     uint64_t bytes;

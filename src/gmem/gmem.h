@@ -61,6 +61,8 @@ struct dowel_gmem {
     struct dw_common table;        /* The lists of parts that the node shares (table.h). */
     struct dw_part *private_parts; /* Room for `parts`, or NULL while it uses the node's. */
     bool peers_mapped;
+    /* The error with which a resize broke off, so that ranks may differ about the parts; or 0. */
+    int torn;
     uint64_t page_tables; /* Promised (job/room.h). */
     char name[32];
     uint32_t flags;

@@ -73,6 +73,11 @@ static void uninstall(struct dowel_gmem *gmem, struct dw_block kept)
     dw_room_forget_tables(gmem->team->job, gmem->page_tables);
 }
 
+static int flush(struct dw_child *child)
+{
+    return gmem_of(child)->attached ? dw_gmem_flush_unreported(gmem_of(child)) : 0;
+}
+
 static void detach(struct dw_child *child)
 {
     dw_stragglers_close(gmem_of(child));
@@ -115,7 +120,8 @@ int dw_gmem_new(struct dowel_team *team, const struct dowel_gmem_opts *given,
     gmem->kernels = team->kernels;
     gmem->remote_ops = &dw_remote_part_ops;
     gmem->id = team->children_ever;
-    gmem->child = (struct dw_child){.check_idle = check_idle, .detach = detach, .dispose = dispose};
+    gmem->child = (struct dw_child){
+        .check_idle = check_idle, .flush = flush, .detach = detach, .dispose = dispose};
     gmem->locks.team = team;
     dw_requests_init(&gmem->requests, team->stats->wanted);
     if (opts.name)
@@ -275,8 +281,13 @@ static int resize(struct dowel_gmem *gmem, size_t local_size)
 
     int err = quiesce(gmem, DW_CALL_RESIZE, NULL);
 
-    if (!err)
-        err = place(team, gmem, 0, local_size, &gmem->block, &next);
+    if (err)
+        return err;
+    err = place(team, gmem, 0, local_size, &gmem->block, &next);
+    /* An agreement that breaks here may have succeeded on others, which then free their old parts.
+     */
+    if (err == -ECONNRESET || err == -EPROTO)
+        dw_counters_refuse(gmem, err);
     if (err)
         return err;
     /* If this breaks the team, so does the last step. */
@@ -285,7 +296,10 @@ static int resize(struct dowel_gmem *gmem, size_t local_size)
     dw_block_zero(team->job, next.placed.own.block, next.placed.bases[team->local_rank]);
     install(gmem, &next);
     err = dw_agree(team, 0);
-    /* The memory stays in use, and the rank that was to fill its table may be dead. */
+    if (err)
+        dw_counters_refuse(gmem, err);
+    /* It still serves those for whom this succeeded, and tells its sizes. The rank that was to fill
+     * its table may be dead. */
     if (err && team->hierarchy)
         dw_table_fill(gmem, next.placed.by_rank, next.offer.contacts);
     dw_common_release(team, old_table);

@@ -9,6 +9,7 @@ void *dowel_gmem_pointer(struct dowel_gmem *gmem, int rank)
 
     const struct dw_part *const part = dw_gmem_part(gmem, rank);
 
-    return part->data && !dw_part_on_device(gmem, part) ? dw_part_bytes(gmem, part, part->start)
-                                                        : NULL;
+    return !gmem->torn && part->data && !dw_part_on_device(gmem, part)
+               ? dw_part_bytes(gmem, part, part->start)
+               : NULL;
 }

@@ -134,7 +134,6 @@ void dw_requests_destroy(struct dw_requests *table)
     retire_all(table, false);
     pthread_mutex_destroy(&table->lock);
     dw_stragglers_rest();
-    dw_backlogs_trim();
 }
 
 void dw_requests_forget_failures(struct dw_requests *table)

@@ -9,6 +9,7 @@
 #include "util/list.h"
 
 struct dowel_gmem;
+struct dw_failed_write;
 struct dw_thread;
 
 /* The operations of one non-blocking call; or of a blocking one, on its stack; or an epoch: those
@@ -51,7 +52,8 @@ struct dw_requests {
     /* Lowered with release and read with acquire: 0 shows their work done. */
     _Atomic size_t live;
     _Atomic size_t overtakable; /* Likewise, for the requests that are so. */
-    /* The stragglers' lock guards these two (part/stragglers.h). */
+    /* The stragglers' lock guards these three (part/stragglers.h). */
+    struct dw_failed_write *failed_writes;
     bool closed;
     uint32_t checks;
     uint64_t base;

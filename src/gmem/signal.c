@@ -56,12 +56,16 @@ static int start(struct dw_transfer *t, const struct dw_part *part, uint64_t off
     const char *const element = (const char *)&change.value;
     struct dw_range view;
     int64_t old;
+    const int failure = dw_no_stragglers() ? 0 : dw_failure_ahead(t->gmem, part, t->stamp);
 
+    if (failure)
+        return dw_fail(failure, "an earlier write of this thread's to that owner has failed; a "
+                                "flush of the write's memory tells why");
     if (!part->data)
         return dw_remote_change(t, part, offset, element);
     if (dw_self->writes_to_near_peers) {
         t->follows = await_records(t, part);
-        if (dw_near_lacks_link(t->gmem, part))
+        if (dw_near_is_lost(t->gmem, part))
             return dw_team_dead_error(t->gmem->team, part->rank);
     }
 

@@ -250,12 +250,18 @@ static int finalize(struct dowel_team *world)
     }
 
     const int err = dw_team_agree_idle(world, DW_CALL_FINALIZE, busy);
+    int lost = 0;
 
+    for (struct dw_link *link = job->teams.next; !err && link != &job->teams; link = link->next) {
+        const int failure = dw_team_flush_children(team_at(link));
+
+        lost = failure ? failure : lost;
+    }
     if (!err)
         final_barrier(world);
     if (err != -EBUSY)
         leave(job, !err);
-    return err;
+    return err ? err : lost;
 }
 
 int dowel_finalize(struct dowel_team *world)

@@ -40,6 +40,8 @@ struct dw_child {
     struct dw_link link;
     /* 0, or -EBUSY with a message. Lets the network finish what it has of the child's. */
     int (*check_idle)(struct dw_child *child);
+    /* Finish the writes to bytes that outlive it. No rank has a view of it. */
+    int (*flush)(struct dw_child *child);
     /* Let go of what is the other ranks', which they will free after one more barrier. */
     void (*detach)(struct dw_child *child);
     /* Unlink and free it, with no word to the other ranks. */
@@ -66,6 +68,8 @@ void dw_team_open(struct dowel_team *team);
 /* 0, or the -EBUSY of one of its children. */
 int dw_team_check_idle(struct dowel_team *team);
 
+/* Goes on after an error, and gives the last. */
+int dw_team_flush_children(struct dowel_team *team);
 void dw_team_detach_children(struct dowel_team *team);
 void dw_team_destroy_children(struct dowel_team *team);
 

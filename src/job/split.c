@@ -173,7 +173,13 @@ static int destroy(struct dowel_team *team)
         return dw_fail(-EINVAL, "the world ends with dowel_finalize");
 
     int err = dw_team_agree_idle(team, DW_CALL_TEAM_DESTROY, dw_team_check_idle(team));
+    int lost = 0;
 
+    if (!err && !dw_list_empty(&team->children)) {
+        lost = dw_team_flush_children(team);
+        /* A signal may wait for a view of another team's memory. */
+        err = dw_agree(team, lost == -EDEADLK ? -EBUSY : 0);
+    }
     if (err == -EBUSY)
         return err;
     if (!err && !dw_list_empty(&team->children)) {
@@ -190,7 +196,7 @@ static int destroy(struct dowel_team *team)
     if (!err)
         drop_blocks(team);
     dw_team_free(team);
-    return err;
+    return err ? err : lost;
 }
 
 int dowel_team_destroy(struct dowel_team *team)

@@ -39,6 +39,18 @@ int dw_team_check_idle(struct dowel_team *team)
     return err;
 }
 
+int dw_team_flush_children(struct dowel_team *team)
+{
+    int result = 0;
+
+    for (struct dw_link *link = team->children.next; link != &team->children; link = link->next) {
+        const int err = child_at(link)->flush(child_at(link));
+
+        result = err ? err : result;
+    }
+    return result;
+}
+
 void dw_team_detach_children(struct dowel_team *team)
 {
     for (struct dw_link *link = team->children.next; link != &team->children; link = link->next)

@@ -59,7 +59,7 @@ static void end_next(struct dw_peer *peer, struct dw_message *message, struct dw
     message->ops_ended += (uint32_t)sizeof(*op) + op->own_len;
     peer->next_token++;
     end_op(peer, op, &outcome);
-    if (outcome.status > 0)
+    if (outcome.status)
         peer->outbox.setbacks_heard++;
 }
 

@@ -288,6 +288,11 @@ void dw_net_revoke(struct dw_net *net, int id)
     struct dw_peer *const peer = dw_peer_at(net, id);
 
     dw_net_progress(net);
+    /* It may have connected again since. */
+    if (peer->disconnected) {
+        peer->disconnected = false;
+        peer->shut_cookie = 0;
+    }
     for (uint64_t nap = DW_MS; may_go_on_with_rma(net, peer); nap = dw_min(2 * nap, DW_NAP)) {
         struct dw_connections connections = {0};
 
@@ -308,6 +313,12 @@ void dw_net_revoke(struct dw_net *net, int id)
     dw_net_leave(net);
 }
 
+/* It may live, and would wait in vain for the others. */
+static bool is_severed_by_notice(const struct dw_net *net, const struct dw_peer *peer)
+{
+    return peer->state == DW_SEVERED && !peer->severed_by && !peer->local && shares_losses(net);
+}
+
 static void handle_loss(struct dw_net *net, struct dw_peer *peer)
 {
     if (peer->state == DW_DIED)
@@ -317,7 +328,7 @@ static void handle_loss(struct dw_net *net, struct dw_peer *peer)
     fail_operations(net, peer);
     if (add_notice(net, peer))
         spread(net);
-    if (dw_peer_fell_silent(peer) && peer->sent)
+    if (peer->sent && (dw_peer_fell_silent(peer) || is_severed_by_notice(net, peer)))
         dw_peer_expel(net, peer);
     if (net->peers)
         dw_peers_take_loss(net, peer);

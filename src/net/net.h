@@ -296,6 +296,9 @@ void dw_net_deregister(struct dw_net *net, struct dw_mr *mr);
  * network. A network of listen.h has dw_net_gone() instead. */
 void dw_net_revoke(struct dw_net *net, int id);
 
+/* For a callback: whether RMA with this key of a peer's is under way. */
+bool dw_net_uses_key(struct dw_net *net, int id, uint64_t key);
+
 struct dw_rma {
     int peer;
     bool writes;  /* It then ends once the bytes are in the peer's memory. */

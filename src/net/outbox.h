@@ -78,8 +78,8 @@ struct dw_outbox {
     _Atomic uint32_t window;
     _Atomic uint32_t transfers; /* By RMA. */
     _Atomic uint32_t puts;      /* Non-blocking records of puts, which their senders count. */
-    /* A setback is an RPC whose first outcome is above 0, as when it is deferred. Those of this
-     * process's are counted after their callbacks, and the peer's under the network's lock. */
+    /* A setback is an RPC whose first outcome is not 0, as when it is deferred or fails. Those of
+     * this process's are counted after their callbacks, and the peer's under the network's lock. */
     _Atomic uint32_t setbacks_heard;
     uint32_t setbacks_caused;
 };

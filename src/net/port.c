@@ -195,7 +195,7 @@ void dw_port_serve(struct dw_net *net, struct dw_peer *peer, const struct dw_rec
 
     const int status = dw_port_dispatch(net, record->port, &rpc);
 
-    peer->outbox.setbacks_caused += rpc.has_op && status > 0;
+    peer->outbox.setbacks_caused += rpc.has_op && status;
     if (status != DW_DEFERRED)
         reply(net, &rpc, status);
 }

@@ -165,6 +165,27 @@ bool dw_peer_start_pieces(struct dw_net *net, struct dw_peer *peer)
     return any;
 }
 
+static bool any_piece_has(const struct dw_link *works, uint64_t key)
+{
+    for (struct dw_link *link = works->next; link != works; link = link->next) {
+        const struct dw_wr *const wr = &DW_CONTAINER(link, struct dw_work, link)->wr;
+
+        if (wr->opcode != DW_SEND && wr->remote.key == key)
+            return true;
+    }
+    return false;
+}
+
+bool dw_net_uses_key(struct dw_net *net, int id, uint64_t key)
+{
+    const struct dw_peer *const peer = dw_peer_at(net, id);
+
+    for (struct dw_link *link = peer->transfers.next; link != &peer->transfers; link = link->next)
+        if (DW_CONTAINER(link, struct transfer, link)->rma.remote.key == key)
+            return true;
+    return any_piece_has(&peer->ready, key) || any_piece_has(&peer->submitted, key);
+}
+
 bool dw_net_has_rma(const struct dw_net *net, int peer)
 {
     return !net->addresses[peer].local;

@@ -1,5 +1,7 @@
 /* What updates that wait for a view cost other calls, by count, and the memory that they leave.
  * Rank 1 holds a view of its whole part, and rank 0 sends. */
+#include <malloc.h>
+
 #include "gmem/gmem.h"
 #include "gmem/part/backlog.h"
 #include "support/job.h"
@@ -142,25 +144,20 @@ static long resident_mib(void)
 
 static void send_a_burst(void)
 {
-    enum { BURST_MIB = 128, ROUNDS = 64 };
-    void *programs[ROUNDS];
+    enum { BURST_MIB = 128 };
 
+    /* As a program does that keeps the heap's pages pinned. */
+    EXPECT(mallopt(M_TRIM_THRESHOLD, -1));
     lock_the_part();
 
     const long before = resident_mib();
 
-    /* The program's own blocks keep the heap from shrinking at its end. */
-    for (int i = 0; i < ROUNDS; i++) {
-        add_often(BURST_MIB * MIB / PIECE / ROUNDS, PIECE, PIECE);
-        programs[i] = malloc(200);
-    }
+    add_often(BURST_MIB * MIB / PIECE, PIECE, PIECE);
     EXPECT(rank || resident_mib() - before > BURST_MIB / 2);
     release_the_part();
     OK(dowel_sync(gmem));
     EVENTUALLY(resident_mib() - before < BURST_MIB / 4);
     EXPECT_EQ(read_word(gmem, PIECE), BURST_MIB * MIB / PIECE);
-    for (int i = 0; i < ROUNDS; i++)
-        free(programs[i]);
 }
 
 static void the_copies_of_many_short_calls_are_given_back(void **state)

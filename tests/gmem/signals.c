@@ -437,6 +437,37 @@ FATAL_TEST(a_signal_behind_a_write_that_fails_is_dropped, 3)
     finalize_after_death();
 }
 
+/* The first signal's sender has heard of the failure, and the last one's need not have. */
+FATAL_TEST(a_signal_after_a_write_that_has_failed_is_dropped_until_a_flush, 3)
+{
+    create_both(1);
+    if (rank == 2)
+        obtain(data, 0, 8, DOWEL_READWRITE);
+    strict_barrier();
+    if (rank == 2)
+        die();
+    EXPECT_EQ(dowel_fetch_add(data, 0, 1, NULL), -ECONNRESET);
+    /* Inside a node the call itself fails. */
+    if (rank == 1 && dowel_accumulate(data, 0, &one, 1, DOWEL_INT64) == 0) {
+        OK(dowel_fetch_add(flags, 16, 0, NULL));
+        FAILS(dowel_signal(flags, 0, DOWEL_SIGNAL_SET, 1), -ECONNRESET, "an earlier write");
+        EXPECT_EQ(dowel_flush(data), -ECONNRESET);
+        OK(dowel_signal(flags, 8, DOWEL_SIGNAL_SET, 1));
+        OK(dowel_flush(flags));
+
+        OK(dowel_accumulate(data, 0, &one, 1, DOWEL_INT64));
+
+        const int err = dowel_signal(flags, 0, DOWEL_SIGNAL_SET, 1);
+
+        EXPECT_EQ(dowel_flush(data), -ECONNRESET);
+        EXPECT_EQ(err ? err : dowel_flush(flags), -ECONNRESET);
+        EXPECT_EQ(read_word(flags, 8), 1);
+    }
+    count_to(1, 2);
+    EXPECT_EQ(own_word(flags, 0), 0);
+    finalize_after_death();
+}
+
 JOB_TEST(bad_signals_change_nothing_and_good_ones_are_counted, 2)
 {
     const uint64_t far = 32 * (uint64_t)(1 - rank);
@@ -497,6 +528,7 @@ int main(void)
         cmocka_unit_test(a_flush_refuses_a_signal_that_waits_for_its_view_in_another_memory),
         cmocka_unit_test(a_signal_past_the_limit_is_refused_if_it_would_wait_for_its_own_view),
         cmocka_unit_test(a_signal_behind_a_write_that_fails_is_dropped),
+        cmocka_unit_test(a_signal_after_a_write_that_has_failed_is_dropped_until_a_flush),
         cmocka_unit_test(the_order_holds_between_attached_and_created_memory),
         cmocka_unit_test(bad_signals_change_nothing_and_good_ones_are_counted),
     };

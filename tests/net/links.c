@@ -149,6 +149,40 @@ static void transfers_outlast_the_timeout(void **state)
     run_processes(4, transfer_slowly);
 }
 
+/* Rank 2's death breaks the team, so that rank 0 destroys its memory under rank 1's put. */
+static void destroy_under_a_slow_put(void)
+{
+    const size_t len = 512 * KIB;
+
+    join_on_host("500ms");
+    OK(dowel_gmem_attach(world, bytes, rank ? 0 : len, NULL, &gmem));
+    strict_barrier();
+    if (rank == 2)
+        die();
+    EVENTUALLY(dw_net_any_dead(world->net));
+    if (rank == 1) {
+        memset(bytes, 1, len);
+        OK(dowel_put(gmem, 0, bytes, len));
+        raise_flag(0);
+    } else {
+        EVENTUALLY(poll_word(bytes));
+        EXPECT_EQ(dowel_gmem_destroy(gmem), -ECONNRESET);
+        expect_filled(bytes, len, 1);
+        EXPECT(dw_net_alive(world->net, 1));
+        raise_flag(1);
+    }
+    await_flag(0);
+    await_flag(1);
+    finalize_after_death();
+}
+
+static void a_destroy_waits_for_a_put_that_outlasts_the_timeout(void **state)
+{
+    (void)state;
+    NEEDS_TBF();
+    run_processes(3, destroy_under_a_slow_put);
+}
+
 static bool has_connection_to(const char *host)
 {
     struct dw_tcp_socket *sockets;
@@ -220,6 +254,7 @@ int main(void)
         cmocka_unit_test_setup(a_link_goes_down_at_either_end, restore),
         cmocka_unit_test_setup(a_drop_ends_while_tcp_is_backing_off, restore),
         cmocka_unit_test_setup(transfers_outlast_the_timeout, restore),
+        cmocka_unit_test_setup(a_destroy_waits_for_a_put_that_outlasts_the_timeout, restore),
         cmocka_unit_test_setup(a_host_that_is_cut_off_costs_no_other_rank, restore),
         cmocka_unit_test_setup(a_link_that_drops_only_long_packets_is_no_hang, restore),
     };

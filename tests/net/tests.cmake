@@ -17,8 +17,6 @@ endforeach()
 
 dowel_test(net.remote_peers env ASAN_OPTIONS=symbolize=0 $<TARGET_FILE:test_net_peers> fabric)
 
-dowel_test(net.backlog_costs env DOWEL_TEST_RANKS_PER_NODE=1 ASAN_OPTIONS=symbolize=0
-    $<TARGET_FILE:test_gmem_backlog_costs>)
 target_compile_definitions(test_gmem_lock_costs PRIVATE WITH_FABRIC)
 target_compile_definitions(test_gmem_lock_exclusion PRIVATE WITH_FABRIC)
 
@@ -36,6 +34,10 @@ set(hosts ${here}/support/hosts.sh 2)
 if(NOT DOWEL_SANITIZE STREQUAL thread)
     dowel_test(net.waits env ASAN_OPTIONS=symbolize=0 DOWEL_TEST_RANKS_PER_NODE=-2
         $<TARGET_FILE:test_gmem_waits>)
+    dowel_test(net.backlog_costs env ASAN_OPTIONS=symbolize=0 DOWEL_TEST_RANKS_PER_NODE=1
+        $<TARGET_FILE:test_gmem_backlog_costs>)
+    dowel_cmocka_test(net/losses)
+    target_link_options(test_net_losses PRIVATE LINKER:--wrap=dw_net_send)
 endif()
 
 # TSan cannot see an order that runs through another process, and so takes the helper's writes to a
@@ -49,8 +51,8 @@ endif()
 if(DOWEL_SANITIZE)
     dowel_test(net.suites ${thinly} DOWEL_TRANSPORT=fabric ${run_suites} ${suites} ${harsh_suites})
     # Or each rank reads all debugging information at its exit, to excuse libfabric's leak.
-    set_tests_properties(net.backlog net.children net.faults net.guards net.kept net.parked
-        net.suites net.tables net.traffic
+    set_tests_properties(net.backlog net.children net.faults net.guards net.kept net.losses
+        net.parked net.suites net.tables net.traffic
         PROPERTIES ENVIRONMENT ASAN_OPTIONS=symbolize=0)
     set_tests_properties(gmem.lock_costs gmem.lock_exclusion net.silence
         PROPERTIES ENVIRONMENT ASAN_OPTIONS=symbolize=0)

@@ -508,6 +508,8 @@ static void *sever_the_reader(void *pid)
     EVENTUALLY(sending_is_held_up());
     dw_net_lock(world->net);
     dw_peer_lose(world->net, dw_peer_at(world->net, 1), DW_SEVERED);
+    /* As if it had been cut off once, and had connected again. */
+    dw_peer_at(world->net, 1)->disconnected = true;
     dw_net_release(world->net);
     return NULL;
 }

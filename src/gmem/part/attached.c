@@ -24,7 +24,7 @@ static int copy_series(struct dw_transfer *t, const struct dw_part *part, struct
 
         return dw_process_move(t, part, &process, series);
     }
-    if (!t->is_range || !attached->owners[part->rank].registered)
+    if (!t->is_range || !attached->owners[part->rank].registered || attached->rma_closed)
         return dw_remote_send(t, part, series);
     attached->rma_inside++;
 
@@ -93,6 +93,7 @@ void dw_attached_expose(struct dowel_gmem *gmem, struct dw_attachment *own)
                                             own->size, DOWEL_REMOTE_READ | DOWEL_REMOTE_WRITE,
                                             &gmem->remote->mr, &own->contact.mr) == 0;
     dw_error_swap(own_error);
+    gmem->attached->key = own->contact.mr.key;
     if (!own->owner.registered)
         dw_log(DOWEL_LOG_INFO, "other nodes reach \"%s\" in messages, and not by RMA: %s",
                gmem->name, why);
@@ -112,16 +113,25 @@ const char *dw_attached_way(const struct dowel_gmem *gmem, int rank)
     return dw_process_allowed(&process) ? "by one copy through the kernel" : by_helper;
 }
 
-/* Start no more RMA. The status is 1 while some to the sender may be under way. */
+/* The answers to a withdrawal. A call may be about to start RMA, or may be waiting for a view. */
+enum { WITHDRAWN, IN_A_CALL, MOVING };
+
+/* Start no more RMA, and tell of that with the sender's key. */
 static int serve(void *ctx, struct dw_rpc *rpc)
 {
     struct dowel_gmem *const gmem = ctx;
+    uint64_t key = 0;
 
     if (rpc->verb != DW_WITHDRAW)
         return dw_server_ops.serve(ctx, rpc);
+    memcpy(&key, rpc->body, dw_min(rpc->len, sizeof(key)));
     gmem->attached->rma_closed = true;
-    return gmem->attached->rma_inside ||
-           dw_outbox_to_resume(&gmem->outboxes, rpc->source)->transfers;
+
+    const bool in_a_call = gmem->attached->rma_inside;
+
+    return dw_net_uses_key(gmem->remote->net, rpc->source, key) ? MOVING
+           : in_a_call                                          ? IN_A_CALL
+                                                                : WITHDRAWN;
 }
 
 const struct dw_port_ops dw_attached_server_ops = {serve, dw_kept_resume};
@@ -148,23 +158,28 @@ static void withdraw_from_node(struct dowel_gmem *gmem, uint64_t deadline)
 }
 
 /* Ending the key is not enough. A provider may finish a transfer that it has begun, and a stale key
- * costs its sender the whole connection. A rank that has closed its port has finished its own. */
-static void withdraw_from(struct dowel_gmem *gmem, const struct dw_part *part, uint64_t deadline)
+ * costs its sender the whole connection. A rank that has closed its port has finished its own.
+ * Any other's transfers end, or else one of the two takes the other for lost. */
+static void withdraw_from(struct dowel_gmem *gmem, const struct dw_part *part, uint64_t timeout)
 {
     struct dw_net *const net = gmem->remote->net;
+    const uint64_t key = gmem->attached->key;
+    const uint64_t deadline = dw_now() + timeout;
 
-    for (int busy = 1; busy > 0 && dw_net_alive(net, part->peer) && dw_now() < deadline;) {
+    for (int busy = MOVING;
+         busy > 0 && dw_net_alive(net, part->peer) && (busy == MOVING || dw_now() < deadline);) {
         struct dw_request awaited = {0};
-        const uint64_t nothing = 0;
+        const int err = dw_remote_order(gmem, part,
+                                        &(struct dw_order){.verb = DW_WITHDRAW,
+                                                           .head = &key,
+                                                           .head_len = sizeof(key),
+                                                           .awaited = &awaited,
+                                                           .status = &busy,
+                                                           .highest_status = MOVING});
 
-        if (dw_remote_order(gmem, part,
-                            &(struct dw_order){.verb = DW_WITHDRAW,
-                                               .head = &nothing,
-                                               .head_len = sizeof(nothing),
-                                               .awaited = &awaited,
-                                               .status = &busy,
-                                               .highest_status = 1}) ||
-            dw_request_finish(gmem, &awaited))
+        if (err == -ENOMEM)
+            dw_net_give_up(net, err);
+        if (!err && dw_request_finish(gmem, &awaited))
             break;
         if (busy)
             dw_net_wait(net, never, NULL, DW_MS, false);
@@ -178,7 +193,7 @@ static void withdraw_from_others(struct dowel_gmem *gmem, uint64_t timeout)
 
     for (int rank = 0; rank < team->size; rank++)
         if (team->members[rank].local_rank < 0)
-            withdraw_from(gmem, dw_gmem_part(gmem, rank), dw_now() + timeout);
+            withdraw_from(gmem, dw_gmem_part(gmem, rank), timeout);
     dw_net_deregister(net, gmem->remote->mr);
     gmem->remote->mr = NULL;
     for (int rank = 0; rank < team->size; rank++)

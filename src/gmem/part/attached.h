@@ -34,6 +34,7 @@ struct dw_attached {
     /* The same pair for RMA, in this process. */
     _Atomic bool rma_closed;
     _Atomic uint32_t rma_inside;
+    uint64_t key; /* Of this rank's part. */
 
     char *header; /* Of this rank's part, which no other process sees. */
     struct dw_process_mark mark;

@@ -1,50 +1,15 @@
 #include "gmem/part/backlog.h"
 
-#include <malloc.h>
-#include <stdlib.h>
-
 #include "gmem/part/remote.h"
-
-/* Less is not worth a walk through the heap. */
-#define LEAST_TRIMMED (8 * DW_MIB)
-
-/* Of all of the process's backlogs, and the most since the last trim. They only count. */
-static _Atomic size_t live_bytes;
-static _Atomic size_t peak_bytes;
-
-static size_t bytes_of(const struct dw_backlog *backlog)
-{
-    return backlog ? sizeof(struct dw_request) + sizeof(*backlog) + backlog->runs.capacity : 0;
-}
-
-static void count_growth(size_t bytes)
-{
-    const size_t live = live_bytes += bytes;
-
-    if (live > peak_bytes)
-        peak_bytes = live;
-}
-
-/* They are small blocks, whose pages malloc would keep for good. */
-void dw_backlogs_trim(void)
-{
-    const size_t live = live_bytes;
-    const size_t peak = peak_bytes;
-
-    if (live > peak / 4 || peak - live < LEAST_TRIMMED)
-        return;
-    peak_bytes = live;
-    malloc_trim(0);
-}
+#include "os/burst.h"
 
 void dw_backlog_free(struct dw_backlog *backlog, int err)
 {
     if (backlog->straggler.gmem)
         dw_straggler_remove(&backlog->straggler, err);
     dw_list_remove(&backlog->link);
-    live_bytes -= bytes_of(backlog);
-    free(backlog->runs.bytes);
-    free(backlog);
+    dw_burst_free(backlog->runs.bytes);
+    dw_burst_free(backlog);
 }
 
 void dw_backlogs_free(struct dw_link *list)
@@ -67,11 +32,10 @@ static struct dw_backlog *open_backlog(struct dw_request *request, const struct 
             return last;
     }
 
-    struct dw_backlog *const backlog = malloc(sizeof(*backlog));
+    struct dw_backlog *const backlog = dw_burst_realloc(NULL, sizeof(*backlog));
 
     if (backlog) {
         *backlog = *kind;
-        count_growth(bytes_of(backlog));
         dw_list_append(&request->backlog, &backlog->link);
     }
     return backlog;
@@ -85,11 +49,9 @@ int dw_backlog_add(struct dw_request *request, const struct dw_backlog *kind, ui
     pthread_mutex_lock(&gmem->requests.lock);
 
     struct dw_backlog *const backlog = open_backlog(request, kind, len);
-    const size_t before = bytes_of(backlog);
     int err = backlog ? dw_run_buffer_add(&backlog->runs, gmem, kind->part, offset, src, len)
                       : dw_fail_alloc("an update that waits for a view");
 
-    count_growth(bytes_of(backlog) - before);
     if (!err && !backlog->straggler.gmem)
         err = dw_straggler_add(&backlog->straggler, gmem, kind->part, kind->stamp, request->number);
     if (backlog && !backlog->straggler.gmem)
@@ -179,9 +141,9 @@ static int retry_signal(struct dowel_gmem *gmem, struct dw_request *request,
     struct dw_outbox *const outbox = backlog->follows ? dw_outbox_of_near(gmem, part) : NULL;
     const bool unserved = outbox && outbox->freed_bytes < backlog->follows;
     const bool held = unserved || dw_stragglers_ahead(gmem, part, stamp);
-    int err = outbox && dw_near_lacks_link(gmem, part) ? -ECONNRESET : backlog->straggler.error;
+    int err = outbox && dw_near_is_lost(gmem, part) ? -ECONNRESET : backlog->straggler.error;
 
-    if (err) {
+    if (err || (err = dw_failure_ahead(gmem, part, stamp))) {
         dw_completion_fail(&request->completion, err, why, strlen(why));
         dw_backlog_free(backlog, 0);
         return 0;

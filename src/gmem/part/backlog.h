@@ -33,9 +33,6 @@ int dw_transfer_put_off(struct dw_transfer *t, const struct dw_part *part, uint6
 /* -EAGAIN if some remain. With waits, that is only to wait for the request's operations. */
 int dw_backlogs_retry(struct dowel_gmem *gmem, struct dw_request *request, bool waits);
 
-/* Give the pages of a burst back, once most of it has gone. It is slow then, so hold no lock. */
-void dw_backlogs_trim(void);
-
 /* These need the table's lock. */
 
 /* -EDEADLK if a view of the calling thread's is in the way of any for this owner, which may be

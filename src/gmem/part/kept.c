@@ -1,6 +1,7 @@
 /* Each queue waits for the view that holds up its first item. Queues that wait for one view share a
  * turn in the part's table, so the table grows with the views and not with the updates. */
 #include "gmem/part/kept.h"
+#include "os/burst.h"
 
 #include <stdlib.h>
 
@@ -71,7 +72,7 @@ static void free_queue(const struct dowel_gmem *gmem, struct dw_queue *queue)
 static void free_item(struct dw_item *item)
 {
     if (item->rpc.verb != DW_ATOMIC)
-        free(item->runs.bytes);
+        dw_burst_free(item->runs.bytes);
     free(item);
 }
 

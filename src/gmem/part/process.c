@@ -182,7 +182,8 @@ static bool may_begin(struct dw_transfer *t, const struct dw_part *part,
 
     if (!dw_passes_nothing(outbox) && t->blocking && (!t->is_range || bytes > DW_RECORD_DATA))
         dw_outbox_flush(outbox);
-    return dw_passes_nothing(outbox);
+    /* A lost owner's records have ended too, though it may have none of them, or get them later. */
+    return dw_passes_nothing(outbox) && dw_net_alive(t->gmem->remote->net, part->peer);
 }
 
 int dw_process_move(struct dw_transfer *t, const struct dw_part *part,

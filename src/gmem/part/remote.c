@@ -74,6 +74,8 @@ void dw_origin_hear(const struct dw_op *op, const struct dw_origin *origin,
 {
     const struct dw_request *const request = op->arg;
 
+    if (outcome->status < 0 && request->gmem)
+        dw_write_failed(op->owner, origin->part, origin->stamp, outcome->status);
     if (outcome->status == DW_DEFERRED && !origin->straggles)
         dw_straggler_count(op->owner, origin->part, origin->stamp, request->number);
     else if (outcome->status != DW_DEFERRED && (origin->straggles || outcome->late))

@@ -140,11 +140,11 @@ static inline struct dw_outbox *dw_outbox_of_near(const struct dowel_gmem *gmem,
 }
 
 /* Whether the records for that rank of this node have failed, so that no signal may follow them. */
-static inline bool dw_near_lacks_link(const struct dowel_gmem *gmem, const struct dw_part *part)
+static inline bool dw_near_is_lost(const struct dowel_gmem *gmem, const struct dw_part *part)
 {
     const struct dw_net *const net = gmem->team->job->net;
 
-    return net && dw_net_unlinked(net, gmem->team->members[part->rank].job_rank);
+    return net && !dw_net_alive(net, gmem->team->members[part->rank].job_rank);
 }
 
 /* Whether a fence has ever found puts under way. RMA then waits for non-blocking ones too.

@@ -1,7 +1,7 @@
 /* Signals and non-blocking fetches for a remote part. Each is a record with a request of its own.
  *
- * A signal leaves behind records that its owner may yet keep or refuse. So it says how many such
- * setbacks its sender has heard of, and an owner that has caused more refuses it. By then the
+ * A signal leaves behind records that its owner may yet keep, refuse or fail. So it says how many
+ * such setbacks its sender has heard of, and an owner that has caused more refuses it. By then the
  * sender has had word of every earlier record, and knows whether to hold the signal or insist. */
 #include "gmem/part/backlog.h"
 #include "gmem/part/remote.h"

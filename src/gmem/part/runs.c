@@ -4,6 +4,7 @@
 
 #include "gmem/part/bytes.h"
 #include "gmem/part/change.h"
+#include "os/burst.h"
 
 static size_t head_len(const struct dw_transfer_head *head)
 {
@@ -98,7 +99,7 @@ int dw_run_buffer_add(struct dw_run_buffer *buffer, const struct dowel_gmem *gme
 
     if (needed > buffer->capacity) {
         const size_t capacity = dw_max(needed, buffer->capacity + buffer->capacity / 2);
-        char *const bytes = realloc(buffer->bytes, capacity);
+        char *const bytes = dw_burst_realloc(buffer->bytes, capacity);
 
         if (!bytes)
             return dw_fail_alloc("an update that waits for a view");

@@ -109,7 +109,7 @@ bool dw_record_check(struct dw_transfer_record *record, const struct dw_part *pa
 
 /* Runs with data, in memory of their own. Starts zeroed; free the bytes. */
 struct dw_run_buffer {
-    char *bytes;
+    char *bytes; /* From dw_burst_realloc(). */
     size_t len;
     size_t capacity;
 };

@@ -5,6 +5,7 @@
 #include "gmem/part/near.h"
 #include "gmem/part/words.h"
 #include "job/wakeup.h"
+#include "os/burst.h"
 
 static const struct dw_part *own_part(const struct dowel_gmem *gmem)
 {
@@ -129,7 +130,7 @@ static int keep(struct dowel_gmem *gmem, struct dw_rpc *rpc, struct dw_item item
 
     if (!copy) {
         if (rpc->verb != DW_ATOMIC)
-            free(item.runs.bytes);
+            dw_burst_free(item.runs.bytes);
         return dw_fail_alloc("an update that waits for a view");
     }
     *copy = item;
@@ -152,7 +153,7 @@ static int serve_get(struct dowel_gmem *gmem, struct dw_rpc *rpc,
           dw_runs_walk(&record->runs, 0, meets_set, &stream->ranges)))
         return answer_get(gmem, rpc, &record->runs, record->bytes);
 
-    char *const copy = malloc(len);
+    char *const copy = dw_burst_realloc(NULL, len);
 
     if (!copy)
         return dw_fail_alloc("a get that waits for an update");
@@ -249,7 +250,7 @@ static int sort_update(struct dowel_gmem *gmem, struct dw_rpc *rpc,
                  (struct dw_item){.head = record->head, .sum = adder->sum, .runs = sorter.rest},
                  sorter.ordered || sorter.follows ? sorter.ranges : NULL);
     else
-        free(sorter.rest.bytes);
+        dw_burst_free(sorter.rest.bytes);
     free(fresh.ranges);
     return status;
 }

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "gmem/part/backlog.h"
+#include "gmem/part/failed_writes.h"
 #include "gmem/part/remote.h"
 #include "net/listen.h"
 #include "os/cancel.h"
@@ -14,8 +14,6 @@
 #define LONGEST_PAUSE DW_MS
 #define IDLE_PAUSE (3600000 * DW_MS)
 
-enum { PEER_BITS = 24 };
-
 _Atomic size_t dw_stragglers;
 
 /* The trees sort by lane, which is a thread and an owner, and then by time. */
@@ -24,9 +22,10 @@ static struct {
     struct dw_interval_tree moving; /* Those that end by themselves. */
     struct dw_interval_tree backlogs;
     struct dw_interval_tree signals; /* Which are backlogs too. */
-    _Atomic size_t nsignals;         /* Sequentially consistent: also read without the lock. */
-    _Atomic uint32_t changes;        /* A futex. Sequentially consistent. */
-    uint32_t sleepers;               /* Other than the thread below. */
+    struct dw_interval_tree failed;
+    _Atomic size_t nsignals;  /* Sequentially consistent: also read without the lock. */
+    _Atomic uint32_t changes; /* A futex. Sequentially consistent. */
+    uint32_t sleepers;        /* Other than the thread below. */
 
     bool running;
     pthread_t thread;
@@ -46,7 +45,7 @@ static uint64_t lane_of(const struct dowel_gmem *gmem, const struct dw_part *par
                      : part->data ? gmem->team->members[part->rank].job_rank
                                   : part->peer;
 
-    return thread << PEER_BITS | (uint64_t)(peer + 1);
+    return thread << DW_PEER_BITS | (uint64_t)(peer + 1);
 }
 
 static dw_point point_of(const struct dowel_gmem *gmem, const struct dw_part *part,
@@ -55,14 +54,9 @@ static dw_point point_of(const struct dowel_gmem *gmem, const struct dw_part *pa
     return dw_point_at(lane_of(gmem, part, stamp.thread), stamp.time);
 }
 
-static uint64_t lane_at(dw_point point)
-{
-    return (uint64_t)(point >> 64);
-}
-
 static uint64_t of_all_owners(uint64_t lane)
 {
-    return lane >> PEER_BITS << PEER_BITS;
+    return lane >> DW_PEER_BITS << DW_PEER_BITS;
 }
 
 static struct dw_straggler *signal_at(struct dw_interval *found)
@@ -115,7 +109,7 @@ static struct dw_straggler *oldest_before(const struct dw_interval_tree *tree,
 /* Backlogs come last, so that an owner is sent no more of them while it keeps one. */
 static struct dw_straggler *first_ahead(const struct dw_job *job, dw_point signal)
 {
-    const uint64_t lane = lane_at(signal);
+    const uint64_t lane = dw_lane_at(signal);
     struct dw_straggler *found = oldest_before(&shared.moving, job, lane, (uint64_t)signal);
 
     if (!found)
@@ -126,8 +120,9 @@ static struct dw_straggler *first_ahead(const struct dw_job *job, dw_point signa
 /* A write to several owners fails the signals to any. */
 static void fail_signals_behind(const struct dw_job *job, dw_point write, int err)
 {
-    const uint64_t lane = lane_at(write);
-    const dw_point end = dw_point_at(lane + (lane == of_all_owners(lane) ? 1U << PEER_BITS : 1), 0);
+    const uint64_t lane = dw_lane_at(write);
+    const dw_point end =
+        dw_point_at(lane + (lane == of_all_owners(lane) ? 1U << DW_PEER_BITS : 1), 0);
 
     for (struct dw_interval *found = NULL;
          (found = dw_interval_next(&shared.signals, write, end, found));)
@@ -155,7 +150,6 @@ static bool advance(const struct dw_straggler *signal)
 
     const int err = dw_request_retry(gmem, request, owner);
 
-    dw_backlogs_trim();
     pthread_mutex_lock(&shared.lock);
     shared.visited = NULL;
     if (err && err != -EAGAIN)
@@ -182,7 +176,7 @@ static void *deliver(void *unused)
         uint64_t lane = 0;
 
         for (struct dw_interval *found; (found = first_signal_from(lane));) {
-            lane = lane_at(found->lo) + 1;
+            lane = dw_lane_at(found->lo) + 1;
             polls |= advance(signal_at(found));
         }
         if (key == shared.changes)
@@ -233,6 +227,63 @@ int dw_straggler_add(struct dw_straggler *straggler, struct dowel_gmem *gmem,
     return err;
 }
 
+/* A signal could otherwise pass what it must not. */
+static void lack_memory(const struct dowel_gmem *gmem)
+{
+    if (gmem->sharing)
+        dw_net_abandon(gmem->team->net, dw_gmem_part(gmem, 0)->peer);
+    else if (gmem->team->job->net)
+        dw_net_give_up(gmem->team->job->net, -ENOMEM);
+}
+
+static void note_failure(struct dowel_gmem *gmem, dw_point write, int err)
+{
+    pthread_mutex_lock(&shared.lock);
+
+    const bool noted =
+        gmem->requests.closed || dw_failed_write_add(&shared.failed, gmem, write, err);
+
+    pthread_mutex_unlock(&shared.lock);
+    if (!noted)
+        lack_memory(gmem);
+}
+
+void dw_write_failed(struct dowel_gmem *gmem, const struct dw_part *part, struct dw_stamp stamp,
+                     int err)
+{
+    note_failure(gmem, point_of(gmem, part, stamp), err);
+}
+
+/* With the lock. */
+static int failure_before(const struct dw_job *job, dw_point signal)
+{
+    const int err = dw_failed_write_before(&shared.failed, job, signal);
+
+    return err ? err
+               : dw_failed_write_before(
+                     &shared.failed, job,
+                     dw_point_at(of_all_owners(dw_lane_at(signal)), (uint64_t)signal));
+}
+
+int dw_failure_ahead(const struct dowel_gmem *gmem, const struct dw_part *part,
+                     struct dw_stamp stamp)
+{
+    pthread_mutex_lock(&shared.lock);
+
+    const int err = failure_before(gmem->team->job, point_of(gmem, part, stamp));
+
+    pthread_mutex_unlock(&shared.lock);
+    return err;
+}
+
+void dw_failures_told(const struct dowel_gmem *gmem)
+{
+    pthread_mutex_lock(&shared.lock);
+    dw_failed_writes_end(&shared.failed, gmem,
+                         (struct dw_stamp){dw_self->serial, dw_self->signal_time});
+    pthread_mutex_unlock(&shared.lock);
+}
+
 static void remove_quietly(struct dw_straggler *straggler, int err)
 {
     dw_interval_remove(tree_of(straggler), &straggler->in_all);
@@ -257,7 +308,7 @@ static void send_next_signal(const struct dowel_gmem *gmem, uint64_t lane)
     struct dw_interval *const found = first_signal_from(lane);
     const struct dw_straggler *const signal = found ? signal_at(found) : NULL;
 
-    if (!signal || lane_at(found->lo) != lane || signal->gmem->requests.closed ||
+    if (!signal || dw_lane_at(found->lo) != lane || signal->gmem->requests.closed ||
         !signal->gmem->remote || signal->gmem->remote->net != gmem->remote->net ||
         first_ahead(signal->gmem->team->job, found->lo))
         return;
@@ -273,15 +324,19 @@ static void send_next_signal(const struct dowel_gmem *gmem, uint64_t lane)
 
 void dw_straggler_remove_in_task(struct dw_straggler *straggler, int err)
 {
+    if (err)
+        note_failure(straggler->gmem, straggler->in_all.lo, err);
     pthread_mutex_lock(&shared.lock);
     remove_quietly(straggler, err);
-    send_next_signal(straggler->gmem, lane_at(straggler->in_all.lo));
+    send_next_signal(straggler->gmem, dw_lane_at(straggler->in_all.lo));
     announce_change(shared.nsignals);
     pthread_mutex_unlock(&shared.lock);
 }
 
 void dw_straggler_remove(struct dw_straggler *straggler, int err)
 {
+    if (err)
+        note_failure(straggler->gmem, straggler->in_all.lo, err);
     pthread_mutex_lock(&shared.lock);
     remove_locked(straggler, err);
     pthread_mutex_unlock(&shared.lock);
@@ -293,10 +348,7 @@ void dw_straggler_count(struct dowel_gmem *gmem, const struct dw_part *part, str
     struct dw_straggler *const straggler = calloc(1, sizeof(*straggler));
 
     if (!straggler) {
-        if (gmem->sharing)
-            dw_net_abandon(gmem->team->net, part->peer);
-        else
-            dw_net_give_up(gmem->team->net, -ENOMEM);
+        lack_memory(gmem);
         return;
     }
     straggler->allocated = true;
@@ -338,7 +390,8 @@ bool dw_stragglers_ahead(const struct dowel_gmem *gmem, const struct dw_part *pa
         return false;
     pthread_mutex_lock(&shared.lock);
 
-    const bool any = first_ahead(gmem->team->job, point_of(gmem, part, stamp));
+    const dw_point point = point_of(gmem, part, stamp);
+    const bool any = first_ahead(gmem->team->job, point) || failure_before(gmem->team->job, point);
 
     pthread_mutex_unlock(&shared.lock);
     return any;
@@ -400,8 +453,8 @@ static size_t note_checks(struct check *checks, const struct dw_interval_tree *t
 static size_t note_wide_checks(struct check *checks, const struct dw_job *job, dw_point *from,
                                dw_point signal)
 {
-    const uint64_t lane = of_all_owners(lane_at(signal));
-    const dw_point start = lane_at(*from) == lane ? *from : dw_point_at(lane, 0);
+    const uint64_t lane = of_all_owners(dw_lane_at(signal));
+    const dw_point start = dw_lane_at(*from) == lane ? *from : dw_point_at(lane, 0);
     const dw_point end = dw_point_at(lane, (uint64_t)signal);
 
     *from = start < end ? end : start;
@@ -455,13 +508,13 @@ int dw_stragglers_check_own(const struct dowel_gmem *gmem, int rank, uint64_t re
 
         /* The rest of its lane is for that owner too. */
         if (signal->gmem == gmem && rank != DOWEL_GLOBAL && signal->owner != rank) {
-            start = dw_point_at(lane_at(found->lo) + 1, 0);
+            start = dw_point_at(dw_lane_at(found->lo) + 1, 0);
             continue;
         }
         if (signal->gmem != gmem || signal->error || (request && signal->request != request))
             continue;
-        if (lane_at(from) != lane_at(found->lo))
-            from = dw_point_at(lane_at(found->lo), 0);
+        if (dw_lane_at(from) != dw_lane_at(found->lo))
+            from = dw_point_at(dw_lane_at(found->lo), 0);
         count += note_checks(checks + count, &shared.moving, gmem->team->job, from, found->lo);
         count += note_checks(checks + count, &shared.backlogs, gmem->team->job, from, found->lo);
         count += note_wide_checks(checks + count, gmem->team->job, &wide_from, found->lo);
@@ -494,6 +547,7 @@ void dw_stragglers_close(struct dowel_gmem *gmem)
 {
     pthread_mutex_lock(&shared.lock);
     gmem->requests.closed = true;
+    dw_failed_writes_forget(&shared.failed, gmem);
     while (shared.visited == gmem || gmem->requests.checks)
         sleep_unlocked(shared.changes, DW_NAP, true);
     pthread_mutex_unlock(&shared.lock);

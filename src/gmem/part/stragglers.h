@@ -21,6 +21,14 @@ static inline bool dw_stamp_is_signal(struct dw_stamp stamp)
     return stamp.time & 1;
 }
 
+/* A lane is a thread, and then this many bits for an owner. */
+enum { DW_PEER_BITS = 24 };
+
+static inline uint64_t dw_lane_at(dw_point point)
+{
+    return (uint64_t)(point >> 64);
+}
+
 struct dw_straggler {
     struct dw_interval in_all;
     struct dw_interval in_signals;
@@ -60,7 +68,17 @@ void dw_straggler_uncount(const struct dowel_gmem *gmem, const struct dw_part *p
 /* A task has begun to wait for what an owner keeps of its request; or with 0, goes on. */
 void dw_straggler_park(struct dw_straggler *straggler, uint64_t call);
 
-/* Whether a signal must wait. */
+/* A write whose call has returned has failed (failed_writes.h). The two that remove a straggler
+ * note that themselves. */
+void dw_write_failed(struct dowel_gmem *gmem, const struct dw_part *part, struct dw_stamp stamp,
+                     int err);
+/* The error for which a signal must be dropped, or 0. */
+int dw_failure_ahead(const struct dowel_gmem *gmem, const struct dw_part *part,
+                     struct dw_stamp stamp);
+/* The calling thread is being given an error of this memory's. */
+void dw_failures_told(const struct dowel_gmem *gmem);
+
+/* Whether a signal must wait, or be dropped. */
 bool dw_stragglers_ahead(const struct dowel_gmem *gmem, const struct dw_part *part,
                          struct dw_stamp stamp);
 
