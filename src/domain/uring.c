@@ -42,9 +42,12 @@ enum { DEFAULT_BUFFERS = 1024, MOST_BUFFERS = 16384 };
 struct uring {
     int fd;
     bool refunds_late;
-    pthread_mutex_t lock; /* Guards the stack of free indices. */
+    uint32_t count;
+    pthread_mutex_t lock; /* Guards the rest. */
     uint32_t nfree;
-    uint16_t free[];
+    uint32_t nstale;
+    /* Two stacks: free ones from the start, and from the end those still to be unpinned. */
+    uint16_t indices[];
 };
 
 static int uring_register(int fd, unsigned opcode, const void *request, size_t size)
@@ -64,31 +67,52 @@ static int set_buffer(const struct uring *uring, uint32_t index, void *addr, siz
     return uring_register(uring->fd, UPDATE_BUFFERS, &request, sizeof(request));
 }
 
+/* With the lock. A single-issuer ring refuses other threads, whose unpins wait for the issuer. */
+static int clear_stale(struct uring *uring)
+{
+    for (; uring->nstale; uring->nstale--) {
+        const uint16_t index = uring->indices[uring->count - uring->nstale];
+        const int err = set_buffer(uring, index, NULL, 0);
+
+        if (err)
+            return err;
+        if (uring->refunds_late)
+            dw_memlock_refund_late();
+        uring->indices[uring->nfree++] = index;
+    }
+    return 0;
+}
+
+static int take_index(struct uring *uring, uint16_t *index)
+{
+    pthread_mutex_lock(&uring->lock);
+
+    int err = clear_stale(uring);
+
+    if (!err && !uring->nfree)
+        err = -ENOMEM;
+    if (!err)
+        *index = uring->indices[--uring->nfree];
+    pthread_mutex_unlock(&uring->lock);
+    return err;
+}
+
 static void free_index(struct uring *uring, uint16_t index)
 {
     pthread_mutex_lock(&uring->lock);
-    uring->free[uring->nfree++] = index;
+    uring->indices[uring->nfree++] = index;
     pthread_mutex_unlock(&uring->lock);
 }
 
 static int uring_pin(void *ctx, void *addr, size_t len, unsigned access, void **handle)
 {
     struct uring *const uring = ctx;
+    uint16_t index;
+    int err = access & DW_REMOTE_RIGHTS ? -ENOTSUP : take_index(uring, &index);
 
-    if (access & DW_REMOTE_RIGHTS)
-        return -ENOTSUP;
-
-    pthread_mutex_lock(&uring->lock);
-
-    const bool full = !uring->nfree;
-    const uint16_t index = full ? 0 : uring->free[--uring->nfree];
-
-    pthread_mutex_unlock(&uring->lock);
-    if (full)
-        return -ENOMEM;
-
-    const int err = set_buffer(uring, index, addr, len);
-
+    if (err)
+        return err;
+    err = set_buffer(uring, index, addr, len);
     if (err)
         free_index(uring, index);
     else
@@ -96,16 +120,14 @@ static int uring_pin(void *ctx, void *addr, size_t len, unsigned access, void **
     return err;
 }
 
-/* If the kernel refuses, as a single-issuer ring does to another thread, the index's next use
- * unpins the pages. */
 static void uring_unpin(void *ctx, void *handle)
 {
     struct uring *const uring = ctx;
 
-    set_buffer(uring, (uint16_t)(uintptr_t)handle, NULL, 0);
-    if (uring->refunds_late)
-        dw_memlock_refund_late();
-    free_index(uring, (uint16_t)(uintptr_t)handle);
+    pthread_mutex_lock(&uring->lock);
+    uring->indices[uring->count - ++uring->nstale] = (uint16_t)(uintptr_t)handle;
+    clear_stale(uring);
+    pthread_mutex_unlock(&uring->lock);
 }
 
 static void uring_close(void *ctx, bool inherited)
@@ -159,7 +181,7 @@ static int create(int fd, unsigned setup_flags, uint32_t count, struct dowel_dom
     if (count > MOST_BUFFERS)
         return dw_fail(-EINVAL, "a ring takes at most %d buffers, not %u", MOST_BUFFERS, count);
 
-    struct uring *const uring = malloc(sizeof(*uring) + count * sizeof(*uring->free));
+    struct uring *const uring = malloc(sizeof(*uring) + count * sizeof(*uring->indices));
     int err = uring ? register_empty_table(fd, count) : dw_fail_alloc("a domain");
 
     if (err) {
@@ -168,10 +190,11 @@ static int create(int fd, unsigned setup_flags, uint32_t count, struct dowel_dom
     }
     *uring = (struct uring){.fd = fd,
                             .refunds_late = refunds_late(),
+                            .count = count,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .nfree = count};
     for (uint32_t i = 0; i < count; i++)
-        uring->free[i] = (uint16_t)(count - 1 - i);
+        uring->indices[i] = (uint16_t)(count - 1 - i);
     err = dw_domain_create(&ops, &backend, uring, domain);
     if (!err)
         (*domain)->charges_huge_pages = true;

@@ -54,6 +54,59 @@ static void use_a_single_issuer(void)
     OK(dowel_domain_destroy(domain));
 }
 
+static void *evict_all(void *cache)
+{
+    dowel_cache_evict(cache, SIZE_MAX);
+    return NULL;
+}
+
+/* Whether the kernel has the page at that index. */
+static bool is_registered(char *page, uint16_t index)
+{
+    const int zero = open("/dev/zero", O_RDONLY | O_CLOEXEC);
+    struct io_uring_cqe *done;
+
+    io_uring_prep_read_fixed(io_uring_get_sqe(&ring), zero, page, 1, 0, index);
+    EXPECT_EQ(io_uring_submit(&ring), 1);
+    EVENTUALLY(io_uring_peek_cqe(&ring, &done) == 0);
+
+    const int result = done->res;
+
+    io_uring_cqe_seen(&ring, done);
+    close(zero);
+    EXPECT(result == 1 || result == -EFAULT);
+    return result == 1;
+}
+
+static void unpin_from_another_thread(void)
+{
+    uint16_t indices[4];
+    char *const pages = map_pages(NULL, (COUNT(indices) + 1) * PAGE);
+
+    OK(io_uring_queue_init(2, &ring, IORING_SETUP_SINGLE_ISSUER));
+    OK(dowel_domain_create_uring(ring.ring_fd, ring.flags, COUNT(indices), &domain));
+
+    struct dowel_cache *const cache = open_cache(domain, MIB, 0);
+
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = 0; i < COUNT(indices); i++) {
+            struct dowel_region *const region =
+                acquire(cache, pages + i * PAGE, PAGE, DOWEL_STABLE);
+
+            OK(dowel_region_uring(region, &indices[i]));
+            dowel_cache_release(cache, region);
+        }
+        for (size_t i = 0; i < COUNT(indices); i++)
+            EXPECT(is_registered(pages + i * PAGE, indices[i]));
+        join_thread(start_thread(evict_all, cache));
+        touch(cache, pages + COUNT(indices) * PAGE, PAGE, DOWEL_STABLE);
+        for (size_t i = 0; i < COUNT(indices); i++)
+            EXPECT(!is_registered(pages + i * PAGE, indices[i]));
+        evict_all(cache);
+    }
+    OK(dowel_cache_destroy(cache) || dowel_domain_destroy(domain));
+}
+
 static void read_into_a_pool(void)
 {
     const struct dowel_pool_opts opts = {.size = sizeof(opts), .arena_size = 2 * MIB};
@@ -104,6 +157,12 @@ static void a_single_issuer_ring_is_confined(void **state)
     run_if_possible(IORING_SETUP_SINGLE_ISSUER, use_a_single_issuer);
 }
 
+static void the_issuer_finishes_other_threads_unpins(void **state)
+{
+    (void)state;
+    run_if_possible(IORING_SETUP_SINGLE_ISSUER, unpin_from_another_thread);
+}
+
 static void a_pools_pins_outlast_a_fork(void **state)
 {
     (void)state;
@@ -115,6 +174,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(indices_are_reused_and_the_table_is_given_back),
         cmocka_unit_test(a_single_issuer_ring_is_confined),
+        cmocka_unit_test(the_issuer_finishes_other_threads_unpins),
         cmocka_unit_test(a_pools_pins_outlast_a_fork),
     };
 
