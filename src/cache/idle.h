@@ -12,7 +12,7 @@
 
 struct dw_idle_need {
     const void *asker;                 /* A cache or a keeper, which is passed over. */
-    const struct dowel_domain *domain; /* One that its caller may unpin in. */
+    const struct dowel_domain *domain; /* One that its caller may unpin in; or NULL. */
     size_t room;                       /* The most that may stay charged. */
     bool only_stale;                   /* Keepers spare what has lately been in use. */
 };

@@ -17,7 +17,7 @@ struct dw_shortage {
 /* Needs no lock. False once nothing is idle, and nothing has been unpinned since the last call. */
 bool dw_shortage_relieve(struct dw_shortage *shortage);
 
-/* Whether a call that pins in one domain may unpin in another. */
+/* Whether a call that pins in one domain, or in none, may unpin in another. */
 static inline bool dw_may_unpin(const struct dowel_domain *own, const struct dowel_domain *other)
 {
     return other == own || !(other->ops.flags & DOWEL_DOMAIN_CONFINED);

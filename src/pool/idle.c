@@ -52,16 +52,20 @@ void dw_pool_recharge(struct dowel_pool *pool)
     idle->charge = charge;
 }
 
+bool dw_pool_may_unpin(const struct dowel_pool *pool, const struct dowel_domain *callers)
+{
+    for (const struct dw_pin *pin = pool->domains; pin; pin = pin->next)
+        if (!dw_may_unpin(callers, pin->region.domain))
+            return false;
+    return true;
+}
+
 /* It never waits for the lock, whose holder may be making room in the caller's pool. */
 static bool try_pin_lock(struct dowel_pool *pool, const struct dowel_domain *callers)
 {
-    for (const struct dw_pin *pin = pool->domains; pin; pin = pin->next)
-        if (callers && !dw_may_unpin(callers, pin->region.domain))
-            return false;
-    return dw_pin_lock_try(&pool->pin_lock);
+    return dw_pool_may_unpin(pool, callers) && dw_pin_lock_try(&pool->pin_lock);
 }
 
-/* callers is NULL in the pool's own calls. */
 static void shed_excess(struct dowel_pool *pool, const struct dowel_domain *callers, size_t room)
 {
     const size_t excess = dw_min(dw_idle_excess(room), pool->idle.charge);
@@ -102,9 +106,7 @@ void dw_pool_keep_to_budget(struct dowel_pool *pool)
     /* Others go first, or a loop that frees and allocates would pin each time. */
     if (pool->idle.charge <= room) {
         pthread_mutex_unlock(&pool->lock);
-        for (const struct dw_pin *pin = pool->domains; pin; pin = pin->next)
-            dw_idle_evict_others(&(struct dw_idle_need){
-                .asker = &pool->idle.keeper, .domain = pin->region.domain, .room = room});
+        dw_idle_evict_others(&(struct dw_idle_need){.asker = &pool->idle.keeper, .room = room});
         pthread_mutex_lock(&pool->lock);
     }
     shed_excess(pool, NULL, room);

@@ -146,10 +146,13 @@ static inline uint64_t dw_pool_idle_share(const struct dowel_pool *pool)
 /* After new pins. Needs the pin lock, and may drop the mutex meanwhile. */
 void dw_pool_measure_charge(struct dowel_pool *pool);
 
+/* For a call that pins in that domain. With NULL, for one that any thread may make, as a free. */
+bool dw_pool_may_unpin(const struct dowel_pool *pool, const struct dowel_domain *callers);
+
 /* Charge the budget for the arenas that are empty now. */
 void dw_pool_recharge(struct dowel_pool *pool);
 
-/* Do that, and unpin what exceeds it. May drop the mutex meanwhile. */
+/* Do that, and unpin what exceeds it outside confined domains. May drop the mutex meanwhile. */
 void dw_pool_keep_to_budget(struct dowel_pool *pool);
 
 /* retention.c */

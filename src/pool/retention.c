@@ -7,8 +7,10 @@
 
 uint64_t dw_pool_retained_limit(const struct dowel_pool *pool)
 {
-    return dw_min(dw_max(USUALLY_KEPT, pool->opts.arena_size) + pool->retention.extra,
-                  dw_pool_idle_share(pool));
+    const uint64_t usual = dw_max(USUALLY_KEPT, pool->opts.arena_size) + pool->retention.extra;
+    const uint64_t share = dw_pool_idle_share(pool);
+
+    return share < usual && dw_pool_may_unpin(pool, NULL) ? share : usual;
 }
 
 static void begin_period(struct dowel_pool *pool)

@@ -230,6 +230,26 @@ PROCESS_TEST(a_confined_domain_is_left_to_its_own_calls, 1)
     tear_down();
 }
 
+PROCESS_TEST(a_free_unpins_nothing_in_a_confined_domain, 1)
+{
+    set_up(8 * MIB, DOWEL_DOMAIN_CONFINED);
+
+    const struct dowel_cache_opts opts = {.size = sizeof(opts), .mode = DOWEL_CACHE_STABLE_ONLY};
+    struct dowel_pool *const confined = open_pool(&fakes[1], 0);
+    struct dowel_cache *beside;
+
+    OK(dowel_cache_create(fakes[1].domain, &opts, &beside));
+    touch(beside, pages, 3 * MIB, DOWEL_STABLE);
+    take_and_free(confined, 1, 2 * MIB);
+    take_and_free(confined, 1, 5 * MIB);
+    EXPECT_EQ(fakes[1].unpins, 0);
+    /* A miss comes from a thread that may pin there. */
+    touch(beside, pages + 3 * MIB, REGION, DOWEL_STABLE);
+    EXPECT(pinned() <= limit / 2);
+    OK(dowel_pool_destroy(confined) || dowel_cache_destroy(beside));
+    tear_down();
+}
+
 /* What another thread has just taken may leave no room. */
 static void *compete(void *seed)
 {
@@ -287,6 +307,7 @@ int main(void)
         cmocka_unit_test(idle_regions_make_room_for_pools_and_banks),
         cmocka_unit_test(a_pool_makes_room_even_from_its_thread_caches),
         cmocka_unit_test(a_confined_domain_is_left_to_its_own_calls),
+        cmocka_unit_test(a_free_unpins_nothing_in_a_confined_domain),
         cmocka_unit_test(threads_that_take_from_each_other_leave_the_budget_whole),
     };
 
