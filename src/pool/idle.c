@@ -18,24 +18,19 @@ static struct dowel_pool *pool_of(struct dw_keeper *keeper)
     return DW_CONTAINER(keeper, struct dowel_pool, idle.keeper);
 }
 
-/* Only the kernel knows which domains it charges: not CUDA's, and only some of libfabric's. */
-void dw_pool_measure_charge(struct dowel_pool *pool)
+/* The newest arena speaks for all. */
+void dw_pool_count_charged(struct dowel_pool *pool)
 {
     struct dw_pool_idle *const idle = &pool->idle;
-    const uint64_t bytes = pool->stats.arena_bytes;
-    uint64_t domains = 0;
 
-    for (const struct dw_pin *pin = pool->domains; pin; pin = pin->next)
-        domains++;
-    if (!idle->joined || !domains || !bytes)
+    if (!idle->joined || !pool->domains || dw_list_empty(&pool->arenas))
         return;
-    pthread_mutex_unlock(&pool->lock);
 
     const size_t limit = dw_memlock_limit();
-    const size_t pinned = limit == SIZE_MAX ? 0 : dw_memlock_pinned();
+    const struct dw_pin *pin = DW_CONTAINER(pool->arenas.prev, struct dw_pool_arena, link)->pins;
 
-    pthread_mutex_lock(&pool->lock);
-    idle->times = dw_min(domains, pinned / bytes);
+    for (idle->times = 0; pin; pin = pin->next)
+        idle->times += limit != SIZE_MAX && pin->charged;
     idle->limit = idle->times && pool->opts.max_bytes == SIZE_MAX ? limit / 2 : 0;
 }
 

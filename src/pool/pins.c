@@ -120,7 +120,8 @@ int dw_pins_request(struct dowel_domain *const *domains, size_t count, unsigned 
             dw_pins_drop_request(list);
             return dw_fail_alloc("a list of domains");
         }
-        *pin = (struct dw_pin){{.domain = domains[count], .access = access}, list};
+        *pin =
+            (struct dw_pin){.region = {.domain = domains[count], .access = access}, .next = list};
         domains[count]->users++;
         list = pin;
     }
@@ -137,20 +138,32 @@ void dw_pins_drop_request(struct dw_pin *wanted)
     }
 }
 
-static int evict_and_pin(struct dowel_region *region)
+/* Only the kernel knows which domains it charges: not CUDA's, and only some of libfabric's. Half of
+ * the rise will do, since other threads may be unpinning. */
+static int pin_and_measure(struct dw_pin *pin, size_t limit)
 {
-    struct dw_shortage shortage = {
-        region->domain, region->domain->backend || dw_memlock_limit() != SIZE_MAX, region->len, 0};
+    const size_t before = limit == SIZE_MAX ? 0 : dw_memlock_pinned();
+    const int err = dw_region_pin(&pin->region);
+
+    pin->charged = !err && limit != SIZE_MAX && dw_memlock_pinned() > before + pin->region.len / 2;
+    return err;
+}
+
+static int evict_and_pin(struct dw_pin *pin, size_t limit)
+{
+    const struct dowel_domain *const domain = pin->region.domain;
+    struct dw_shortage shortage = {domain, domain->backend || limit != SIZE_MAX, pin->region.len,
+                                   0};
     int err = -ENOMEM;
 
     for (int round = 0;
          err == -ENOMEM && round < DW_MOST_PIN_ROUNDS && dw_shortage_relieve(&shortage); round++)
-        err = dw_region_pin(region);
+        err = pin_and_measure(pin, limit);
     return err;
 }
 
 static int make_pin(const struct dw_pin *wanted, uintptr_t addr, size_t len, bool evicts,
-                    struct dw_pin **list)
+                    size_t limit, struct dw_pin **list)
 {
     const struct dowel_domain *const domain = wanted->region.domain;
     const uintptr_t start = dw_round_down(addr, domain->ops.alignment);
@@ -158,16 +171,16 @@ static int make_pin(const struct dw_pin *wanted, uintptr_t addr, size_t len, boo
 
     if (!pin)
         return dw_fail_alloc("a pin");
-    *pin = (struct dw_pin){wanted->region, *list};
+    *pin = (struct dw_pin){.region = wanted->region, .next = *list};
     pin->region.addr = (char *)start;
     pin->region.len = dw_round_up(addr + len, domain->ops.alignment) - start;
 
     int err = dw_region_check_len(&pin->region);
 
     if (!err)
-        err = dw_region_pin(&pin->region);
+        err = pin_and_measure(pin, limit);
     if (err == -ENOMEM && evicts)
-        err = evict_and_pin(&pin->region);
+        err = evict_and_pin(pin, limit);
     if (err)
         free(pin);
     else
@@ -178,10 +191,11 @@ static int make_pin(const struct dw_pin *wanted, uintptr_t addr, size_t len, boo
 int dw_pins_make(const struct dw_pin *wanted, char *addr, size_t len, bool evicts,
                  struct dw_pin **made)
 {
+    const size_t limit = wanted ? dw_memlock_limit() : SIZE_MAX;
     struct dw_pin *list = NULL;
 
     for (; wanted; wanted = wanted->next) {
-        const int err = make_pin(wanted, (uintptr_t)addr, len, evicts, &list);
+        const int err = make_pin(wanted, (uintptr_t)addr, len, evicts, limit, &list);
 
         if (err) {
             dw_pins_undo(list, false);

@@ -9,6 +9,7 @@
 struct dw_pin {
     struct dowel_region region;
     struct dw_pin *next;
+    bool charged; /* To a memlock limit. */
 };
 
 /* Lets one thread at a time change an object's domains or ranges. Unlike the object's mutex, it

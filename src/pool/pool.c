@@ -214,8 +214,7 @@ int dw_pool_grow(struct dowel_pool *pool, size_t len, bool evicts,
         return err;
     dw_list_append(&pool->arenas, &arena->link);
     count_arena(pool, arena, 1);
-    /* While no other thread can take the new space. */
-    dw_pool_measure_charge(pool);
+    dw_pool_count_charged(pool);
     dw_space_add(&pool->space, arena);
     dw_pool_note_growth(pool, len, plan.len);
     return 0;
@@ -305,7 +304,7 @@ int dowel_pool_attach(struct dowel_pool *pool, struct dowel_domain *const *domai
     if (!err) {
         err = attach(pool, domains, count, access);
         pthread_mutex_lock(&pool->lock);
-        dw_pool_measure_charge(pool);
+        dw_pool_count_charged(pool);
         dw_pin_lock_release(&pool->pin_lock);
         if (pool->idle.limit)
             dw_pool_release_surplus(pool);

@@ -143,8 +143,8 @@ static inline uint64_t dw_pool_idle_share(const struct dowel_pool *pool)
     return pool->idle.limit ? pool->idle.limit / pool->idle.times : UINT64_MAX;
 }
 
-/* After new pins. Needs the pin lock, and may drop the mutex meanwhile. */
-void dw_pool_measure_charge(struct dowel_pool *pool);
+/* After new pins. Needs the pin lock. */
+void dw_pool_count_charged(struct dowel_pool *pool);
 
 /* For a call that pins in that domain. With NULL, for one that any thread may make, as a free. */
 bool dw_pool_may_unpin(const struct dowel_pool *pool, const struct dowel_domain *callers);

@@ -33,7 +33,8 @@ size_t __wrap_dw_memlock_limit(void)
 
 size_t __wrap_dw_memlock_pinned(void)
 {
-    return charged ? pinned() : 0;
+    /* Even if these domains are not charged, others are. */
+    return charged ? pinned() : 6 * MIB;
 }
 
 uint64_t __wrap_dw_now(void)
