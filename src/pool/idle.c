@@ -18,19 +18,21 @@ static struct dowel_pool *pool_of(struct dw_keeper *keeper)
     return DW_CONTAINER(keeper, struct dowel_pool, idle.keeper);
 }
 
-/* The newest arena speaks for all. */
+/* The newest arena speaks for all. Before there is one, every domain may be charged. */
 void dw_pool_count_charged(struct dowel_pool *pool)
 {
     struct dw_pool_idle *const idle = &pool->idle;
 
-    if (!idle->joined || !pool->domains || dw_list_empty(&pool->arenas))
+    if (!idle->joined || !pool->domains)
         return;
 
     const size_t limit = dw_memlock_limit();
-    const struct dw_pin *pin = DW_CONTAINER(pool->arenas.prev, struct dw_pool_arena, link)->pins;
+    const bool known = !dw_list_empty(&pool->arenas);
+    const struct dw_pin *pin =
+        known ? DW_CONTAINER(pool->arenas.prev, struct dw_pool_arena, link)->pins : pool->domains;
 
     for (idle->times = 0; pin; pin = pin->next)
-        idle->times += limit != SIZE_MAX && pin->charged;
+        idle->times += limit != SIZE_MAX && (!known || pin->charged);
     idle->limit = idle->times && pool->opts.max_bytes == SIZE_MAX ? limit / 2 : 0;
 }
 

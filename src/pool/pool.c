@@ -159,9 +159,9 @@ static size_t next_arena_size(const struct dowel_pool *pool, size_t least)
         most = dw_min(most, pin->region.domain->ops.max_len);
     }
 
-    /* It must be able to stay when it is empty. One for a long block often is, and so leaves room
-     * in the budget for others. */
-    const uint64_t share = dw_pool_idle_share(pool) / (least > DW_TCACHE_LONGEST ? 4 : 1);
+    /* It must be able to stay when it is empty, and leave room in the budget for others. One for a
+     * long block is often empty, and so leaves more. */
+    const uint64_t share = dw_pool_idle_share(pool) / (least > DW_TCACHE_LONGEST ? 4 : 2);
     const size_t usual = dw_min(pool->opts.arena_size, dw_round_down(share, grain));
 
     return dw_max(least, dw_min(dw_round_up(dw_max(least, usual), grain),

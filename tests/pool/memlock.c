@@ -150,11 +150,38 @@ static void expect_loop_to_settle(size_t count, size_t len, size_t cached)
 
 PROCESS_TEST(a_loop_that_fits_in_the_half_pins_no_more, 1)
 {
-    set_up(6 * MIB, 0);
-    use_regions(limit);
-    expect_loop_to_settle(1, 2 * MIB, 0);
-    expect_loop_to_settle(1, 2 * MIB, MIB);
-    expect_loop_to_settle(32, REGION, MIB);
+    for (size_t memlock = 6 * MIB; memlock <= 8 * MIB; memlock += 2 * MIB) {
+        set_up(memlock, 0);
+        use_regions(limit);
+        expect_loop_to_settle(1, 2 * MIB, 0);
+        expect_loop_to_settle(1, 2 * MIB, MIB);
+        expect_loop_to_settle(32, REGION, MIB);
+        tear_down();
+    }
+}
+
+PROCESS_TEST(a_block_that_comes_and_goes_leaves_a_region_cached, 1)
+{
+    set_up(8 * MIB, 0);
+    for (int round = 0; round < 3; round++) {
+        void *block;
+
+        OK(dowel_pool_alloc(pool, 2 * MIB, 0, &block));
+        use_regions(REGION);
+        OK(dowel_pool_free(pool, block));
+    }
+    EXPECT_EQ(fakes[0].pins, 2);
+    tear_down();
+}
+
+PROCESS_TEST(an_arena_for_short_blocks_leaves_room_in_the_half, 1)
+{
+    set_up(8 * MIB, 0);
+    for (int round = 0; round < 2; round++) {
+        take_and_free(pool, 1, REGION);
+        EXPECT_EQ(pinned(), limit / 4);
+        dowel_pool_trim(pool);
+    }
     tear_down();
 }
 
@@ -303,6 +330,8 @@ int main(void)
         cmocka_unit_test(a_freed_pool_keeps_half_of_the_limit),
         cmocka_unit_test(pools_and_caches_share_that_half),
         cmocka_unit_test(a_loop_that_fits_in_the_half_pins_no_more),
+        cmocka_unit_test(a_block_that_comes_and_goes_leaves_a_region_cached),
+        cmocka_unit_test(an_arena_for_short_blocks_leaves_room_in_the_half),
         cmocka_unit_test(pins_that_are_not_charged_stay),
         cmocka_unit_test(a_pool_with_a_limit_of_its_own_keeps_more),
         cmocka_unit_test(idle_regions_make_room_for_pools_and_banks),
