@@ -162,6 +162,16 @@ static int evict_and_pin(struct dw_pin *pin, size_t limit)
     return err;
 }
 
+/* Whether a range's pins exceed the limit by themselves, so that no eviction can help. */
+static bool is_hopeless(const struct dw_pin *pin, size_t limit)
+{
+    size_t bytes = pin->region.len;
+
+    while ((pin = pin->next))
+        bytes += pin->charged ? pin->region.len : 0;
+    return bytes > limit;
+}
+
 static int make_pin(const struct dw_pin *wanted, uintptr_t addr, size_t len, bool evicts,
                     size_t limit, struct dw_pin **list)
 {
@@ -179,7 +189,7 @@ static int make_pin(const struct dw_pin *wanted, uintptr_t addr, size_t len, boo
 
     if (!err)
         err = pin_and_measure(pin, limit);
-    if (err == -ENOMEM && evicts)
+    if (err == -ENOMEM && evicts && !is_hopeless(pin, limit))
         err = evict_and_pin(pin, limit);
     if (err)
         free(pin);
