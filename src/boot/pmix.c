@@ -1,4 +1,5 @@
 /* The PMIx client, for Open MPI's mpirun and `srun --mpi=pmix`. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -6,6 +7,7 @@
 #include "boot/boot.h"
 #include "boot/launcher.h"
 #include "boot/pmix_abi.h"
+#include "os/environment.h"
 #include "os/load.h"
 #include "os/wait.h"
 #include "util/error.h"
@@ -51,18 +53,29 @@ static int fetch(uint32_t rank, const char *key, uint16_t type, void *out, size_
     return 0;
 }
 
-/* Its thread takes the caller's name, and must not pass for one of the program's. */
 static int init(void)
 {
+    /* PMIx would call setenv() for this, which can crash another thread's getenv(). */
+    static char security[256];
+    static const char *const settings[] = {security};
+    const char *const mode = getenv("PMIX_SECURITY_MODE");
     char name[16] = "";
 
+    snprintf(security, sizeof(security), "PMIX_MCA_psec=%s", mode ? mode : "");
+
+    const int err = dw_environment_extend(settings, mode != NULL);
+
+    if (err)
+        return err;
+    /* Its thread takes the caller's name, and must not pass for one of the program's. */
     prctl(PR_GET_NAME, name, 0, 0, 0);
     prctl(PR_SET_NAME, "dowel-pmix", 0, 0, 0);
 
     const int status = api.init(&self, NULL, 0);
 
     prctl(PR_SET_NAME, name, 0, 0, 0);
-    return status;
+    dw_environment_restore();
+    return check("PMIX_RANK is set, but PMIx_Init", status, -ECONNREFUSED);
 }
 
 static int pmix_connect(int *rank, int *size, uint64_t deadline)
@@ -81,7 +94,7 @@ static int pmix_connect(int *rank, int *size, uint64_t deadline)
 
     (void)deadline;
     if (!err)
-        err = check("PMIX_RANK is set, but PMIx_Init", init(), -ECONNREFUSED);
+        err = init();
     if (!err)
         err = fetch(DW_PMIX_RANK_WILDCARD, DW_PMIX_JOB_SIZE, DW_PMIX_UINT32, &job_size,
                     sizeof(job_size));

@@ -49,13 +49,27 @@ static void meet_until_lost(struct dowel_team *world)
     _exit(0);
 }
 
+static size_t count_variables(void)
+{
+    size_t count = 0;
+
+    while (environ[count])
+        count++;
+    return count;
+}
+
 static void run_once(const struct dowel_init_opts *opts, const char *part, const char *command)
 {
     struct dowel_team *world;
     struct dowel_gmem *gmem;
     int64_t sum;
+    const size_t variables = count_variables();
 
     check(dowel_init(opts, &world));
+    if (count_variables() != variables) {
+        fprintf(stderr, "dowel_init has changed the environment\n");
+        exit(3);
+    }
     check(dowel_gmem_create(world, 8, NULL, &gmem));
 
     const int rank = dowel_team_rank(world);
