@@ -31,7 +31,7 @@ struct dw_maps {
     char text[1024];
 };
 
-/* Each cache of host memory brackets its life with these. They share one descriptor. */
+/* Whoever asks brackets that with these, as a cache does its life. They share one descriptor. */
 int dw_mappings_open(void);
 void dw_mappings_close(void);
 

@@ -19,8 +19,13 @@ int dw_host_range_check(char *addr, size_t len, bool *writable)
     const uintptr_t lo = (uintptr_t)addr;
     const size_t head = lo % (size_t)getpagesize();
     struct dw_extent extent;
-    int err = len > UINTPTR_MAX - lo ? -EFAULT : dw_mappings_around(lo, lo + len, &extent);
+    /* Or it would read the whole list of mappings, which each attached memory makes longer. */
+    int err = dw_mappings_open();
 
+    if (err)
+        return err;
+    err = len > UINTPTR_MAX - lo ? -EFAULT : dw_mappings_around(lo, lo + len, &extent);
+    dw_mappings_close();
     *writable = err || extent.writable;
     if (err == -ENOSYS)
         err = msync(addr - head, head + len, MS_ASYNC) ? -EFAULT : 0;

@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <sys/mman.h>
 
+#include "cache/mappings.h"
 #include "coll/step.h"
 #include "gmem/gmem.h"
 #include "support/job.h"
@@ -135,6 +136,48 @@ static void a_node_has_a_creations_lists_once(void **state)
     ranks_per_node = 0;
 }
 
+static long bytes_read(void)
+{
+    FILE *const file = fopen("/proc/thread-self/io", "r");
+    char line[64] = "rchar: -1";
+
+    if (file) {
+        EXPECT(fgets(line, sizeof(line), file));
+        fclose(file);
+    }
+    return strtol(strchr(line, ' '), NULL, 10);
+}
+
+static void attach_beside_many_mappings(void)
+{
+    enum { MAPPINGS = 2000 };
+    const size_t page = (size_t)getpagesize();
+    char *const pages = map_pages(NULL, 2 * page * MAPPINGS);
+    struct dowel_gmem *gmem;
+
+    for (size_t i = 0; i < MAPPINGS; i++)
+        OK(mprotect(pages + 2 * i * page, page, PROT_READ));
+
+    const long before = bytes_read();
+
+    OK(dowel_gmem_attach(world, pages + (2 * MAPPINGS - 1) * page, page, NULL, &gmem));
+    EXPECT(bytes_read() - before < 40 * MAPPINGS);
+}
+
+static void attaching_does_not_read_the_list_of_mappings(void **state)
+{
+    struct dw_maps maps = {0};
+
+    (void)state;
+    OK(dw_mappings_open());
+    OK(dw_maps_next(&maps, 0, &(struct dw_extent){0}));
+    dw_maps_end(&maps);
+    dw_mappings_close();
+    if (maps.opened || bytes_read() < 0)
+        SKIP_BECAUSE("it needs Linux 6.11, and its count of the bytes that a thread reads");
+    run_job(1, attach_beside_many_mappings);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -142,6 +185,7 @@ int main(void)
         cmocka_unit_test(a_nodes_ranks_share_a_memorys_list_of_parts),
         cmocka_unit_test(a_rank_whose_preferred_address_is_taken_keeps_its_own_list),
         cmocka_unit_test(a_node_has_a_creations_lists_once),
+        cmocka_unit_test(attaching_does_not_read_the_list_of_mappings),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
