@@ -88,6 +88,7 @@ target_link_options(test_gmem_waits PRIVATE LINKER:--wrap=dw_futex_wait)
 
 dowel_cmocka_test(gmem/lock_exclusion)
 dowel_cmocka_test(gmem/lock_trees)
+dowel_cmocka_test(os/burst)
 dowel_cmocka_test(gmem/backlog_costs)
 target_link_options(test_gmem_backlog_costs PRIVATE
     LINKER:--wrap=dw_request_release,--wrap=dw_interval_next,--wrap=dw_backlogs_retry)

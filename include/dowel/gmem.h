@@ -136,6 +136,7 @@ DOWEL_API int dowel_gmem_resize(struct dowel_gmem *gmem, size_t local_size);
  * @retval -EBUSY       A view is open on some rank; or a share's reader, which the message names,
  *                      could still write after the endpoint's time-out. Nothing was freed.
  * @retval -EIO         A GPU failed to finish an accumulate; call again to free the memory.
+ * @retval -ENOMEM      A write failed for want of memory; call again likewise.
  * @retval -ECONNRESET  A rank is dead; or a write of the caller's was lost for want of a
  *                      descriptor; or a share's owner died before a call completed. The handle is
  *                      freed all the same.
@@ -265,9 +266,9 @@ DOWEL_API int dowel_flush_rank(struct dowel_gmem *gmem, int rank);
  * Order this process's earlier writes to a global memory before its later operations.
  *
  * At each owner, the earlier puts, accumulates and atomics, non-blocking ones too, take effect
- * before anything that the process does there afterwards, in any memory. Unlike dowel_flush() it
- * does not complete them, and it waits only for those that could be overtaken. The call is
- * thread-safe, and not collective.
+ * before anything that the process does there afterwards, in any memory of the same job or
+ * endpoint. Unlike dowel_flush() it does not complete them, and it waits only for those that could
+ * be overtaken. The call is thread-safe, and not collective.
  *
  * @retval -EINVAL      gmem is NULL.
  * @retval -EDEADLK     An update or a signal of this process's waits for a view of the calling

@@ -26,8 +26,8 @@ enum dowel_compare {
  * Change a 64-bit word after the calling thread's earlier writes, and wake its owner.
  *
  * The word changes once all of this thread's earlier writes to that owner have landed, in any
- * memory, non-blocking ones too. The change is atomic as one of dowel_atomic() is. The call
- * waits for no view, and the signal needs no further call to arrive.
+ * memory of the same job or endpoint, non-blocking ones too. The change is atomic as one of
+ * dowel_atomic() is. The call waits for no view, and the signal needs no further call to arrive.
  *
  * As with a non-blocking call, the thread's later operations may pass it, except for signals to the
  * same owner. dowel_fence() orders it, and dowel_flush() completes it. If one of those writes has

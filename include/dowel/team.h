@@ -145,7 +145,8 @@ DOWEL_API int dowel_team_split(struct dowel_team *team, int color, int key,
  * End a team from dowel_team_split().
  *
  * Collective. It also destroys the global memories on the team, but not the teams that were split
- * from it. No other thread may be using them.
+ * from it. No other thread may be using them. It first flushes those that are attached, and so
+ * waits as dowel_flush() does.
  *
  * @retval -EINVAL      team is NULL, or is the world, which ends with dowel_finalize().
  * @retval -EBUSY       A view is open on some rank; nothing was freed.

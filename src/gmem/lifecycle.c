@@ -342,7 +342,10 @@ static int destroy(struct dowel_gmem *gmem)
     /* A flush may have met the death of a rank before the team did. */
     if (err == -ECONNRESET && !dw_team_broken(gmem->team))
         dw_team_break(gmem->team, DW_SOMEBODY_DIED);
-    if (!err || (err != -EBUSY && dw_team_broken(gmem->team)))
+    /* The error alone must tell whether the handle is gone. */
+    if (err && err != -EBUSY && err != -ECONNRESET && dw_team_broken(gmem->team))
+        err = dw_team_failure(gmem->team);
+    if (!err || err == -ECONNRESET || (err == -EPROTO && dw_team_broken(gmem->team)))
         dispose(&gmem->child);
     return err ? err : unlinked;
 }

@@ -127,6 +127,7 @@ static void retire_all(struct dw_requests *table, bool only_failed)
         }
     }
     table->failed_epoch = NULL;
+    dw_failures_forget(table);
 }
 
 void dw_requests_destroy(struct dw_requests *table)

@@ -38,6 +38,7 @@ struct splitting {
     struct dowel_team *parent;
     struct dowel_team *team; /* NULL if it joins none. */
     struct dw_placed placed; /* Its extra list has the contacts. */
+    bool is_open;            /* The hierarchy of the team. */
     int32_t *old_ranks;      /* By the new ones. */
 };
 
@@ -77,7 +78,7 @@ static void add_members(const struct splitting *split)
     dw_team_open(team);
 }
 
-static int open_hierarchy(const struct splitting *split)
+static int open_hierarchy(struct splitting *split)
 {
     struct dowel_team *const team = split->team;
     const struct contact *const contacts = split->placed.extra;
@@ -93,10 +94,23 @@ static int open_hierarchy(const struct splitting *split)
 
     if (!err)
         dw_hierarchy_open(team);
+    split->is_open = !err;
     return err;
 }
 
-static int exchange_contacts(const struct splitting *split)
+/* A death can fail the last agreement on some ranks only. The others then have the new team, and
+ * must not wait in it for this rank. */
+static int agree_on_team(const struct splitting *split, int err)
+{
+    const bool usable = !err && split->team && (!split->team->hierarchy || split->is_open);
+    const int agreed = dw_agree(split->parent, err);
+
+    if (agreed && usable && dw_team_broken(split->parent))
+        dw_team_fail(split->team, split->team->rank + 1);
+    return agreed;
+}
+
+static int exchange_contacts(struct splitting *split)
 {
     struct dowel_team *const team = split->team;
     struct contact own = {0};
@@ -108,7 +122,7 @@ static int exchange_contacts(const struct splitting *split)
     const int lost =
         dw_allgather(split->parent, &own, split->placed.extra, sizeof(own), sizeof(own));
 
-    return lost ? lost : dw_agree(split->parent, team && own.port ? open_hierarchy(split) : err);
+    return lost ? lost : agree_on_team(split, team && own.port ? open_hierarchy(split) : err);
 }
 
 static void drop_blocks(const struct dowel_team *team)
@@ -140,8 +154,8 @@ static int split(struct dowel_team *parent, int color, int key, struct dowel_tea
 
     if (!err && !unready && split.team)
         add_members(&split);
-    if (!err && !unready && parent->hierarchy)
-        err = exchange_contacts(&split);
+    if (!err && !unready)
+        err = parent->hierarchy ? exchange_contacts(&split) : agree_on_team(&split, 0);
     if (!err && !unready) {
         *created = split.team;
     } else if (split.team) {

@@ -31,6 +31,8 @@ static _Atomic size_t in_heap;
 static struct {
     pthread_mutex_t lock; /* Guards the slabs. No other is taken under it. */
     struct slab *current; /* Or NULL. */
+    size_t mapped;
+    size_t live; /* The bytes of their blocks. */
 } slabs = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 DW_IN_FORKED_CHILD(forget_parent)
@@ -39,24 +41,35 @@ DW_IN_FORKED_CHILD(forget_parent)
     slabs.current = NULL;
 }
 
+/* A few long-lived blocks can keep whole slabs, whose freed bytes are never used again. */
+static struct slab *map_slab(void)
+{
+    if (slabs.mapped > 2 * slabs.live + 2 * SLAB_BYTES)
+        return NULL;
+
+    struct slab *const slab =
+        mmap(NULL, SLAB_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (slab == MAP_FAILED)
+        return NULL;
+    slab->used = sizeof(*slab);
+    slabs.mapped += SLAB_BYTES;
+    return slab;
+}
+
 static struct header *cut(size_t len)
 {
     struct header *header = NULL;
 
     pthread_mutex_lock(&slabs.lock);
-    if (!slabs.current || slabs.current->used + len > SLAB_BYTES) {
-        struct slab *const slab =
-            mmap(NULL, SLAB_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-        slabs.current = slab == MAP_FAILED ? NULL : slab;
-        if (slabs.current)
-            slab->used = sizeof(*slab);
-    }
+    if (!slabs.current || slabs.current->used + len > SLAB_BYTES)
+        slabs.current = map_slab();
     if (slabs.current) {
         header = (void *)((char *)slabs.current + slabs.current->used);
         *header = (struct header){slabs.current, len};
         slabs.current->used += len;
         slabs.current->blocks++;
+        slabs.live += len;
     }
     pthread_mutex_unlock(&slabs.lock);
     return header;
@@ -64,12 +77,10 @@ static struct header *cut(size_t len)
 
 static struct header *allocate(size_t len)
 {
-    if (in_heap + len > MOST_IN_HEAP && len < SLAB_BYTES / 2)
-        return forget_parent_register() ? NULL : cut(len);
+    const bool in_burst = in_heap + len > MOST_IN_HEAP && len < SLAB_BYTES / 2;
+    struct header *header = in_burst && !forget_parent_register() ? cut(len) : NULL;
 
-    struct header *const header = malloc(len);
-
-    if (header) {
+    if (!header && (header = malloc(len))) {
         *header = (struct header){NULL, len};
         in_heap += len;
     }
@@ -105,6 +116,8 @@ void dw_burst_free(void *block)
 
     const bool last = !--slab->blocks;
 
+    slabs.live -= header->len;
+    slabs.mapped -= last ? SLAB_BYTES : 0;
     if (last && slab == slabs.current)
         slabs.current = NULL;
     pthread_mutex_unlock(&slabs.lock);

@@ -161,7 +161,7 @@ static void attach_beside_many_mappings(void)
     const long before = bytes_read();
 
     OK(dowel_gmem_attach(world, pages + (2 * MAPPINGS - 1) * page, page, NULL, &gmem));
-    EXPECT(bytes_read() - before < 40 * MAPPINGS);
+    EXPECT(bytes_read() - before < 40L * MAPPINGS);
 }
 
 static void attaching_does_not_read_the_list_of_mappings(void **state)

@@ -468,6 +468,84 @@ FATAL_TEST(a_signal_after_a_write_that_has_failed_is_dropped_until_a_flush, 3)
     finalize_after_death();
 }
 
+static void hold_a_signal(struct dowel_gmem *locked, struct dowel_gmem *flagged, uint64_t offset)
+{
+    struct dowel_request request;
+
+    OK(dowel_accumulate_at(locked, 0, 0, &one, 1, DOWEL_INT64, NULL, &request));
+    OK(dowel_signal(flagged, offset, DOWEL_SIGNAL_SET, 1));
+}
+
+/* The first signal goes as a record, and the second as a store. */
+static void signal_a_stopped_rank_twice(void)
+{
+    static int64_t word;
+    struct dowel_gmem *attached;
+
+    OK(dowel_gmem_create(world, 16, NULL, &data));
+    OK(dowel_gmem_attach(world, &word, sizeof(word), NULL, &attached));
+
+    struct dowel_view *const view = rank == 2 ? obtain(data, 0, 8, DOWEL_READWRITE) : NULL;
+    const pid_t owner = pid_of(0);
+
+    if (rank == 1) {
+        hold_a_signal(data, attached, 0);
+        OK(dowel_signal(data, 8, DOWEL_SIGNAL_SET, 1));
+        raise_flag(0);
+    }
+    if (view) {
+        await_flag(0);
+        stop_process(owner);
+        OK(dowel_release(view));
+        EVENTUALLY(read_word(data, 0) == 1);
+        usleep(100000);
+        EXPECT_EQ(read_word(data, 8), 0);
+        continue_process(owner);
+        EVENTUALLY(read_word(data, 8) == 1);
+        EXPECT_EQ(read_word(attached, 0), 1);
+    }
+    OK(dowel_barrier(world));
+}
+
+static void a_signal_follows_a_held_one_to_an_attached_part(void **state)
+{
+    (void)state;
+    if (over_fabric() || UNDER_TSAN)
+        SKIP_BECAUSE("it needs one node, and TSan takes the helper's writes for races");
+    run_forked_job(3, signal_a_stopped_rank_twice);
+}
+
+static void signal_in_two_jobs(void)
+{
+    const struct dowel_init_opts opts = job_opts();
+    struct dowel_gmem *memories[2];
+    struct dowel_view *views[2] = {NULL};
+    struct dowel_team *second;
+
+    OK(dowel_init(&opts, &second));
+    for (int i = 0; i < 2; i++) {
+        OK(dowel_gmem_create(i ? second : world, 16, NULL, &memories[i]));
+        if (rank == 0)
+            views[i] = obtain(memories[i], 0, 8, DOWEL_READWRITE);
+    }
+    OK(dowel_barrier(world));
+    for (int i = 0; rank == 1 && i < 2; i++)
+        hold_a_signal(memories[i], memories[i], 8);
+    OK(dowel_barrier(world));
+    for (int i = 1; rank == 0 && i >= 0; i--) {
+        OK(dowel_release(views[i]));
+        OK(dowel_wait_until(memories[i], 8, DOWEL_EQ, 1, 20000, NULL));
+    }
+    OK(dowel_barrier(world));
+    OK(dowel_finalize(second));
+}
+
+static void a_signal_waits_for_none_of_another_jobs(void **state)
+{
+    (void)state;
+    run_forked_job(2, signal_in_two_jobs);
+}
+
 JOB_TEST(bad_signals_change_nothing_and_good_ones_are_counted, 2)
 {
     const uint64_t far = 32 * (uint64_t)(1 - rank);
@@ -529,6 +607,8 @@ int main(void)
         cmocka_unit_test(a_signal_past_the_limit_is_refused_if_it_would_wait_for_its_own_view),
         cmocka_unit_test(a_signal_behind_a_write_that_fails_is_dropped),
         cmocka_unit_test(a_signal_after_a_write_that_has_failed_is_dropped_until_a_flush),
+        cmocka_unit_test(a_signal_follows_a_held_one_to_an_attached_part),
+        cmocka_unit_test(a_signal_waits_for_none_of_another_jobs),
         cmocka_unit_test(the_order_holds_between_attached_and_created_memory),
         cmocka_unit_test(bad_signals_change_nothing_and_good_ones_are_counted),
     };

@@ -57,14 +57,88 @@ static void die_in_a_resize(void)
     finalize_after_death();
 }
 
-static void survivors_of_a_resize_never_differ_about_an_offset(void **state)
+static void die_at_each_fragment(void (*body)(void))
 {
-    (void)state;
     came_through = shared_alloc(sizeof(*came_through));
     ranks_per_node = 1;
     for (last_fragment = 0; !*came_through; last_fragment++)
-        run_forked_job(3, die_in_a_resize);
+        run_forked_job(3, body);
     assert_true(last_fragment > 3);
+}
+
+static void survivors_of_a_resize_never_differ_about_an_offset(void **state)
+{
+    (void)state;
+    die_at_each_fragment(die_in_a_resize);
+}
+
+static void die_in_a_split(void)
+{
+    struct dowel_team *team;
+
+    strict_barrier();
+    fragments_left = rank == 0 ? last_fragment : -1;
+
+    const int err = dowel_team_split(world, rank ? 0 : -1, 0, &team);
+
+    if (rank == 0) {
+        *came_through = true;
+        die();
+    }
+    if (err)
+        raise_flag(0);
+    count_to(0, 2);
+    EXPECT_EQ(err ? err : dowel_barrier(team), flag_raised(0) ? -ECONNRESET : 0);
+    count_to(1, 2);
+    finalize_after_death();
+}
+
+static void nobody_waits_in_a_new_team_for_a_rank_whose_split_failed(void **state)
+{
+    (void)state;
+    die_at_each_fragment(die_in_a_split);
+}
+
+/* Rank 0 gives up one memory after rank 2's death, and has a view in another. */
+static void fail_a_write_under_a_held_signal(void)
+{
+    const int64_t one = 1;
+    struct dowel_gmem *const given_up = create(8);
+    struct dowel_gmem *const flags = create(16);
+    struct dowel_view *const view = rank ? NULL : obtain(flags, 8, 8, DOWEL_READWRITE);
+    struct dowel_request request;
+    const pid_t owner = pid_of(0);
+
+    if (rank == 2)
+        die();
+    if (rank == 0)
+        EXPECT_EQ(dowel_gmem_destroy(given_up), -ECONNRESET);
+    count_to(0, 2);
+    if (rank == 1) {
+        OK(dowel_accumulate_at(flags, 0, 8, &one, 1, DOWEL_INT64, NULL, &request));
+        OK(dowel_fetch_add(flags, 0, 0, NULL));
+        stop_process(owner);
+        OK(dowel_accumulate(given_up, 0, &one, 1, DOWEL_INT64));
+        OK(dowel_signal(flags, 0, DOWEL_SIGNAL_SET, 1));
+        continue_process(owner);
+        EXPECT_EQ(dowel_gmem_destroy(given_up), -ECONNRESET);
+    }
+    count_to(1, 2);
+    if (view)
+        OK(dowel_release(view));
+    else
+        FAILS(dowel_flush(flags), -ECONNRESET, "a signal was dropped");
+    count_to(2, 2);
+    EXPECT_EQ(read_word(flags, 0), 0);
+    count_to(3, 2);
+    finalize_after_death();
+}
+
+static void a_held_signal_stays_dropped_once_the_failed_writes_memory_has_gone(void **state)
+{
+    (void)state;
+    ranks_per_node = 1;
+    run_forked_job(3, fail_a_write_under_a_held_signal);
 }
 
 static void hear_of_a_notice(void)
@@ -174,6 +248,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(survivors_of_a_resize_never_differ_about_an_offset),
+        cmocka_unit_test(nobody_waits_in_a_new_team_for_a_rank_whose_split_failed),
+        cmocka_unit_test(a_held_signal_stays_dropped_once_the_failed_writes_memory_has_gone),
         cmocka_unit_test(a_rank_that_is_taken_for_dead_on_anothers_word_is_told),
         cmocka_unit_test(no_copy_or_signal_passes_a_put_to_a_stopped_rank_of_the_node),
         cmocka_unit_test(the_end_of_a_team_or_job_loses_no_update_of_attached_memory),

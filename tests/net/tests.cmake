@@ -38,6 +38,9 @@ if(NOT DOWEL_SANITIZE STREQUAL thread)
         $<TARGET_FILE:test_gmem_backlog_costs>)
     dowel_cmocka_test(net/losses)
     target_link_options(test_net_losses PRIVATE LINKER:--wrap=dw_net_send)
+    dowel_cmocka_test(net/shortages)
+    target_link_options(test_net_shortages PRIVATE
+        LINKER:--wrap=dw_burst_realloc,--wrap=dw_request_create)
 endif()
 
 # TSan cannot see an order that runs through another process, and so takes the helper's writes to a
@@ -52,7 +55,7 @@ if(DOWEL_SANITIZE)
     dowel_test(net.suites ${thinly} DOWEL_TRANSPORT=fabric ${run_suites} ${suites} ${harsh_suites})
     # Or each rank reads all debugging information at its exit, to excuse libfabric's leak.
     set_tests_properties(net.backlog net.children net.faults net.guards net.kept net.losses
-        net.parked net.suites net.tables net.traffic
+        net.parked net.shortages net.suites net.tables net.traffic
         PROPERTIES ENVIRONMENT ASAN_OPTIONS=symbolize=0)
     set_tests_properties(gmem.lock_costs gmem.lock_exclusion net.silence
         PROPERTIES ENVIRONMENT ASAN_OPTIONS=symbolize=0)

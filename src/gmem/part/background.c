@@ -42,8 +42,6 @@ int dw_background_add(struct dw_transfer *t, const struct dw_part *part, struct 
     }
     t->background->entries[count] = (struct entry){part, series};
     t->background->count = count + 1;
-    if (dw_transfer_request(t))
-        dw_request_note(t->request, part->rank, t->kind != DW_GET);
     return 0;
 }
 
@@ -124,7 +122,7 @@ int dw_background_start(struct dw_transfer *t, int err)
     struct dw_background *const job = t->background;
 
     t->background = NULL;
-    if (err || !t->request || !may_start(t)) {
+    if (err || !dw_transfer_request(t) || !may_start(t)) {
         t->in_background = false;
         for (size_t i = 0; !err && i < job->count; i++)
             err = dw_pack_all(t, job->entries[i].part, job->entries[i].series);
@@ -132,6 +130,8 @@ int dw_background_start(struct dw_transfer *t, int err)
         return err;
     }
     job->task.run = run;
+    for (size_t i = 0; i < job->count; i++)
+        dw_request_note(t->request, job->entries[i].part->rank, t->kind != DW_GET);
     if (follows_adds(t)) {
         t->request->follows = dw_self;
         t->request->follows_serial = (uint32_t)dw_self->serial;

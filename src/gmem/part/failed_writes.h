@@ -6,18 +6,17 @@
 
 #include "gmem/part/stragglers.h"
 
-/* Until its thread is told, it counts among dw_stragglers. False if memory is short. */
-bool dw_failed_write_add(struct dw_interval_tree *all, struct dowel_gmem *gmem, dw_point write,
-                         int err);
+/* list is a memory's. Until its thread is told, it counts among dw_stragglers. False if memory is
+ * short. */
+bool dw_failed_write_add(struct dw_interval_tree *all, struct dw_failed_write **list,
+                         dw_point write, int err);
 
 /* The error of one that a signal at this point follows, or 0. */
-int dw_failed_write_before(const struct dw_interval_tree *all, const struct dw_job *job,
-                           dw_point signal);
+int dw_failed_write_before(const struct dw_interval_tree *all, dw_point signal);
 
-/* Let this thread's signals go from this time on. */
-void dw_failed_writes_end(struct dw_interval_tree *all, const struct dowel_gmem *gmem,
-                          struct dw_stamp now);
+/* Let a thread's later signals go. now is in the first of its lanes. */
+void dw_failed_writes_end(struct dw_interval_tree *all, struct dw_failed_write *list, dw_point now);
 
-void dw_failed_writes_forget(struct dw_interval_tree *all, struct dowel_gmem *gmem);
+void dw_failed_writes_forget(struct dw_interval_tree *all, struct dw_failed_write **list);
 
 #endif

@@ -39,12 +39,13 @@ static void end_get(const struct dw_op *op, const struct dw_outcome *outcome)
 static void end_put(const struct dw_op *op, const struct dw_outcome *outcome)
 {
     const struct dw_origin *const origin = dw_op_own(op);
+    const bool malformed = outcome->status > 0 && outcome->status != DW_DEFERRED;
 
     if (op->urgency == DW_NONBLOCKING && outcome->status != DW_DEFERRED)
         dw_outbox_of(op->owner, origin->part)->puts--;
-    dw_origin_hear(op, origin, outcome);
+    dw_origin_hear(op, origin, outcome, malformed);
     if (dw_op_account(op, outcome, "put or release"))
-        dw_op_conclude(op, outcome->status != 0);
+        dw_op_conclude(op, malformed);
 }
 
 struct refusal {
@@ -93,7 +94,7 @@ static void end_add(const struct dw_op *op, const struct dw_outcome *outcome)
             dw_thread_count_add(&poster->deferred_adds, origin->poster_serial, -1);
         dw_thread_count_add(&poster->posted_adds, origin->poster_serial, -1);
     }
-    dw_origin_hear(op, origin, outcome);
+    dw_origin_hear(op, origin, outcome, err);
     if (dw_op_account(op, outcome, "accumulate"))
         dw_op_conclude(op, err);
 }

@@ -70,17 +70,17 @@ void dw_origin_begin(struct dowel_gmem *gmem, const struct dw_origin *origin, ui
 }
 
 void dw_origin_hear(const struct dw_op *op, const struct dw_origin *origin,
-                    const struct dw_outcome *outcome)
+                    const struct dw_outcome *outcome, int err)
 {
     const struct dw_request *const request = op->arg;
+    const int failure = outcome->status < 0 ? outcome->status : err > 0 ? -EPROTO : err;
 
-    if (outcome->status < 0 && request->gmem)
-        dw_write_failed(op->owner, origin->part, origin->stamp, outcome->status);
+    if (failure && request->gmem)
+        dw_write_failed(op->owner, origin->part, origin->stamp, failure);
     if (outcome->status == DW_DEFERRED && !origin->straggles)
         dw_straggler_count(op->owner, origin->part, origin->stamp, request->number);
     else if (outcome->status != DW_DEFERRED && (origin->straggles || outcome->late))
-        dw_straggler_uncount(op->owner, origin->part, origin->stamp, request->number,
-                             outcome->status < 0 ? outcome->status : 0);
+        dw_straggler_uncount(op->owner, origin->part, origin->stamp, request->number, failure);
 }
 
 /* An order's own bytes. */
@@ -316,22 +316,24 @@ static int resend_run(void *ctx, uint64_t offset, char *data, uint64_t len)
 }
 
 /* A thread that waits may have its owner keep one backlog beyond the credit. A test sends one at a
- * time, and may get it back. A signal is refused at most once. */
+ * time, and may get it back. A signal is refused at most once. One to this node stays a straggler,
+ * or the next could pass it as a store. */
 int dw_remote_retry(struct dowel_gmem *gmem, struct dw_request *request, struct dw_backlog *backlog,
                     bool waits)
 {
     struct dw_outbox *const outbox = dw_outbox_of(gmem, backlog->part);
     const struct dw_runs runs = dw_run_buffer_runs(&backlog->runs, backlog->part);
     const bool signals = dw_stamp_is_signal(backlog->stamp);
-    struct resend resend = {{.gmem = gmem,
-                             .kind = DW_ADD,
-                             .thread = backlog->thread,
-                             .stamp = backlog->stamp,
-                             .forced = signals ? backlog->refused : waits || request->signalled,
-                             .straggles = !signals || backlog->refused,
-                             .request = request,
-                             .adder.sum = backlog->sum},
-                            backlog->part};
+    struct resend resend = {
+        {.gmem = gmem,
+         .kind = DW_ADD,
+         .thread = backlog->thread,
+         .stamp = backlog->stamp,
+         .forced = signals ? backlog->refused : waits || request->signalled,
+         .straggles = !signals || backlog->refused || dw_peer_is_near(gmem, backlog->part),
+         .request = request,
+         .adder.sum = backlog->sum},
+        backlog->part};
 
     if (request->completion.count && !backlog->preferred && (!waits || dw_outbox_congested(outbox)))
         return -EAGAIN;

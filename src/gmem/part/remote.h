@@ -119,8 +119,9 @@ void dw_remote_note_write(const struct dowel_gmem *gmem, const struct dw_part *p
 /* Before it is committed. */
 void dw_origin_begin(struct dowel_gmem *gmem, const struct dw_origin *origin, uint64_t request);
 /* For each outcome, once what was refused is in a backlog. */
+/* err is as for dw_op_conclude(). */
 void dw_origin_hear(const struct dw_op *op, const struct dw_origin *origin,
-                    const struct dw_outcome *outcome);
+                    const struct dw_outcome *outcome, int err);
 
 /* Whether a store to a memory that this node maps could overtake a record for the part. */
 DW_INLINE bool dw_peer_is_near(const struct dowel_gmem *gmem, const struct dw_part *part)

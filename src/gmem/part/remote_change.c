@@ -50,7 +50,7 @@ static void end_change(const struct dw_op *op, const struct dw_outcome *outcome)
                     : outcome->status ? take_back(op, outcome)
                                       : take_reply(pending, outcome);
 
-    dw_origin_hear(op, &pending->origin, outcome);
+    dw_origin_hear(op, &pending->origin, outcome, err);
     if (dw_op_account(op, outcome, "signal"))
         dw_op_conclude(op, err);
 }

@@ -8,6 +8,7 @@
 #include "os/cancel.h"
 #include "os/fork.h"
 #include "os/helper.h"
+#include "util/hash.h"
 
 /* Nothing tells the thread of a view's release, so it retries at intervals between these. */
 #define FIRST_PAUSE (50 * DW_US)
@@ -16,7 +17,7 @@
 
 _Atomic size_t dw_stragglers;
 
-/* The trees sort by lane, which is a thread and an owner, and then by time. */
+/* The trees sort by lane, which is a thread of a job and an owner, and then by time. */
 static struct {
     pthread_mutex_t lock;           /* Guards the rest, and what request.h says. */
     struct dw_interval_tree moving; /* Those that end by themselves. */
@@ -38,6 +39,15 @@ DW_IN_FORKED_CHILD(forget_parent)
     dw_stragglers = 0;
 }
 
+/* Jobs and endpoints number their peers alike, so a thread has other lanes in each. */
+static uint64_t first_lane_of(const struct dowel_gmem *gmem, uint64_t thread)
+{
+    const uint64_t hash = dw_mix(dw_mix((uintptr_t)gmem->team->job) + thread);
+
+    /* Without the top bit, so that there is always a next lane. */
+    return hash << DW_PEER_BITS & INT64_MAX;
+}
+
 /* A rank of this node is the same owner whether a memory reaches it through the network or not. */
 static uint64_t lane_of(const struct dowel_gmem *gmem, const struct dw_part *part, uint64_t thread)
 {
@@ -45,7 +55,7 @@ static uint64_t lane_of(const struct dowel_gmem *gmem, const struct dw_part *par
                      : part->data ? gmem->team->members[part->rank].job_rank
                                   : part->peer;
 
-    return thread << DW_PEER_BITS | (uint64_t)(peer + 1);
+    return first_lane_of(gmem, thread) | (uint64_t)(peer + 1);
 }
 
 static dw_point point_of(const struct dowel_gmem *gmem, const struct dw_part *part,
@@ -92,33 +102,28 @@ static void sleep_unlocked(uint32_t key, uint64_t ns, bool counted)
     shared.sleepers -= counted;
 }
 
-/* Jobs number their peers alike. */
-static struct dw_straggler *oldest_before(const struct dw_interval_tree *tree,
-                                          const struct dw_job *job, uint64_t lane, uint64_t time)
+static struct dw_straggler *oldest_before(const struct dw_interval_tree *tree, uint64_t lane,
+                                          uint64_t time)
 {
-    for (struct dw_interval *found = NULL;
-         (found = dw_interval_next(tree, dw_point_at(lane, 0), dw_point_at(lane, time), found));) {
-        struct dw_straggler *const straggler = DW_CONTAINER(found, struct dw_straggler, in_all);
+    struct dw_interval *const found =
+        dw_interval_next(tree, dw_point_at(lane, 0), dw_point_at(lane, time), NULL);
 
-        if (straggler->gmem->team->job == job)
-            return straggler;
-    }
-    return NULL;
+    return found ? DW_CONTAINER(found, struct dw_straggler, in_all) : NULL;
 }
 
 /* Backlogs come last, so that an owner is sent no more of them while it keeps one. */
-static struct dw_straggler *first_ahead(const struct dw_job *job, dw_point signal)
+static struct dw_straggler *first_ahead(dw_point signal)
 {
     const uint64_t lane = dw_lane_at(signal);
-    struct dw_straggler *found = oldest_before(&shared.moving, job, lane, (uint64_t)signal);
+    struct dw_straggler *found = oldest_before(&shared.moving, lane, (uint64_t)signal);
 
     if (!found)
-        found = oldest_before(&shared.moving, job, of_all_owners(lane), (uint64_t)signal);
-    return found ? found : oldest_before(&shared.backlogs, job, lane, (uint64_t)signal);
+        found = oldest_before(&shared.moving, of_all_owners(lane), (uint64_t)signal);
+    return found ? found : oldest_before(&shared.backlogs, lane, (uint64_t)signal);
 }
 
 /* A write to several owners fails the signals to any. */
-static void fail_signals_behind(const struct dw_job *job, dw_point write, int err)
+static void fail_signals_behind(dw_point write, int err)
 {
     const uint64_t lane = dw_lane_at(write);
     const dw_point end =
@@ -126,7 +131,7 @@ static void fail_signals_behind(const struct dw_job *job, dw_point write, int er
 
     for (struct dw_interval *found = NULL;
          (found = dw_interval_next(&shared.signals, write, end, found));)
-        if ((uint64_t)found->lo >= (uint64_t)write && signal_at(found)->gmem->team->job == job)
+        if ((uint64_t)found->lo >= (uint64_t)write)
             signal_at(found)->error = err;
     announce_change(true);
 }
@@ -134,9 +139,7 @@ static void fail_signals_behind(const struct dw_job *job, dw_point write, int er
 /* Retry a signal, or else the backlog that it waits for. Tells whether there was one to retry. */
 static bool advance(const struct dw_straggler *signal)
 {
-    const struct dw_job *const job = signal->gmem->team->job;
-    const struct dw_straggler *const ahead =
-        signal->error ? NULL : first_ahead(job, signal->in_all.lo);
+    const struct dw_straggler *const ahead = signal->error ? NULL : first_ahead(signal->in_all.lo);
     const struct dw_straggler *const next = ahead ? ahead : signal;
     struct dowel_gmem *const gmem = next->gmem;
     const uint64_t request = next->request;
@@ -153,13 +156,13 @@ static bool advance(const struct dw_straggler *signal)
     pthread_mutex_lock(&shared.lock);
     shared.visited = NULL;
     if (err && err != -EAGAIN)
-        fail_signals_behind(job, point, err);
+        fail_signals_behind(point, err);
     else if (gmem->requests.closed)
         announce_change(false);
     return true;
 }
 
-/* The first signal in a lane from this one up. The second job to use a lane waits its turn. */
+/* The first signal in a lane from this one up. */
 static struct dw_interval *first_signal_from(uint64_t lane)
 {
     return dw_interval_next(&shared.signals, dw_point_at(lane, 0), ~(dw_point)0, NULL);
@@ -197,6 +200,17 @@ static int start_thread(void)
     return err ? dw_fail(-ENOMEM, "cannot start the thread that delivers a signal which waits") : 0;
 }
 
+/* With the lock. */
+static int failure_before(dw_point signal)
+{
+    const int err = dw_failed_write_before(&shared.failed, signal);
+
+    return err ? err
+               : dw_failed_write_before(
+                     &shared.failed,
+                     dw_point_at(of_all_owners(dw_lane_at(signal)), (uint64_t)signal));
+}
+
 int dw_straggler_add(struct dw_straggler *straggler, struct dowel_gmem *gmem,
                      const struct dw_part *part, struct dw_stamp stamp, uint64_t request)
 {
@@ -217,9 +231,10 @@ int dw_straggler_add(struct dw_straggler *straggler, struct dowel_gmem *gmem,
     if (!err && is_signal) {
         dw_interval_insert(&shared.signals, &straggler->in_signals, point, point + 1);
         shared.nsignals++;
+        straggler->error = failure_before(point);
     }
     if (!err && shared.nsignals && request) {
-        const struct dw_straggler *const ahead = first_ahead(gmem->team->job, point);
+        const struct dw_straggler *const ahead = first_ahead(point);
 
         announce_change(!is_signal || !ahead || ahead->request);
     }
@@ -241,8 +256,11 @@ static void note_failure(struct dowel_gmem *gmem, dw_point write, int err)
     pthread_mutex_lock(&shared.lock);
 
     const bool noted =
-        gmem->requests.closed || dw_failed_write_add(&shared.failed, gmem, write, err);
+        gmem->requests.closed ||
+        dw_failed_write_add(&shared.failed, &gmem->requests.failed_writes, write, err);
 
+    if (shared.nsignals)
+        fail_signals_behind(write, err);
     pthread_mutex_unlock(&shared.lock);
     if (!noted)
         lack_memory(gmem);
@@ -254,23 +272,12 @@ void dw_write_failed(struct dowel_gmem *gmem, const struct dw_part *part, struct
     note_failure(gmem, point_of(gmem, part, stamp), err);
 }
 
-/* With the lock. */
-static int failure_before(const struct dw_job *job, dw_point signal)
-{
-    const int err = dw_failed_write_before(&shared.failed, job, signal);
-
-    return err ? err
-               : dw_failed_write_before(
-                     &shared.failed, job,
-                     dw_point_at(of_all_owners(dw_lane_at(signal)), (uint64_t)signal));
-}
-
 int dw_failure_ahead(const struct dowel_gmem *gmem, const struct dw_part *part,
                      struct dw_stamp stamp)
 {
     pthread_mutex_lock(&shared.lock);
 
-    const int err = failure_before(gmem->team->job, point_of(gmem, part, stamp));
+    const int err = failure_before(point_of(gmem, part, stamp));
 
     pthread_mutex_unlock(&shared.lock);
     return err;
@@ -279,8 +286,15 @@ int dw_failure_ahead(const struct dowel_gmem *gmem, const struct dw_part *part,
 void dw_failures_told(const struct dowel_gmem *gmem)
 {
     pthread_mutex_lock(&shared.lock);
-    dw_failed_writes_end(&shared.failed, gmem,
-                         (struct dw_stamp){dw_self->serial, dw_self->signal_time});
+    dw_failed_writes_end(&shared.failed, gmem->requests.failed_writes,
+                         dw_point_at(first_lane_of(gmem, dw_self->serial), dw_self->signal_time));
+    pthread_mutex_unlock(&shared.lock);
+}
+
+void dw_failures_forget(struct dw_requests *table)
+{
+    pthread_mutex_lock(&shared.lock);
+    dw_failed_writes_forget(&shared.failed, &table->failed_writes);
     pthread_mutex_unlock(&shared.lock);
 }
 
@@ -292,7 +306,7 @@ static void remove_quietly(struct dw_straggler *straggler, int err)
         shared.nsignals--;
     }
     if (err && shared.nsignals)
-        fail_signals_behind(straggler->gmem->team->job, straggler->in_all.lo, err);
+        fail_signals_behind(straggler->in_all.lo, err);
     atomic_fetch_sub_explicit(&dw_stragglers, 1, memory_order_release);
 }
 
@@ -310,7 +324,7 @@ static void send_next_signal(const struct dowel_gmem *gmem, uint64_t lane)
 
     if (!signal || dw_lane_at(found->lo) != lane || signal->gmem->requests.closed ||
         !signal->gmem->remote || signal->gmem->remote->net != gmem->remote->net ||
-        first_ahead(signal->gmem->team->job, found->lo))
+        first_ahead(found->lo))
         return;
 
     struct dowel_gmem *const own = signal->gmem;
@@ -391,7 +405,7 @@ bool dw_stragglers_ahead(const struct dowel_gmem *gmem, const struct dw_part *pa
     pthread_mutex_lock(&shared.lock);
 
     const dw_point point = point_of(gmem, part, stamp);
-    const bool any = first_ahead(gmem->team->job, point) || failure_before(gmem->team->job, point);
+    const bool any = first_ahead(point) || failure_before(point);
 
     pthread_mutex_unlock(&shared.lock);
     return any;
@@ -433,8 +447,8 @@ static size_t note_check(struct check *check, const struct dw_straggler *straggl
     return 1;
 }
 
-static size_t note_checks(struct check *checks, const struct dw_interval_tree *tree,
-                          const struct dw_job *job, dw_point from, dw_point to)
+static size_t note_checks(struct check *checks, const struct dw_interval_tree *tree, dw_point from,
+                          dw_point to)
 {
     size_t count = 0;
 
@@ -443,22 +457,20 @@ static size_t note_checks(struct check *checks, const struct dw_interval_tree *t
         const struct dw_straggler *const straggler =
             DW_CONTAINER(found, struct dw_straggler, in_all);
 
-        if (straggler->gmem->team->job == job)
-            count += note_check(checks + count, straggler);
+        count += note_check(checks + count, straggler);
     }
     return count;
 }
 
 /* For the writes to several owners that a signal follows. *from is where the last call left off. */
-static size_t note_wide_checks(struct check *checks, const struct dw_job *job, dw_point *from,
-                               dw_point signal)
+static size_t note_wide_checks(struct check *checks, dw_point *from, dw_point signal)
 {
     const uint64_t lane = of_all_owners(dw_lane_at(signal));
     const dw_point start = dw_lane_at(*from) == lane ? *from : dw_point_at(lane, 0);
     const dw_point end = dw_point_at(lane, (uint64_t)signal);
 
     *from = start < end ? end : start;
-    return note_checks(checks, &shared.moving, job, start, end);
+    return note_checks(checks, &shared.moving, start, end);
 }
 
 static bool same_check(const struct check *a, const struct check *b)
@@ -515,9 +527,9 @@ int dw_stragglers_check_own(const struct dowel_gmem *gmem, int rank, uint64_t re
             continue;
         if (dw_lane_at(from) != dw_lane_at(found->lo))
             from = dw_point_at(dw_lane_at(found->lo), 0);
-        count += note_checks(checks + count, &shared.moving, gmem->team->job, from, found->lo);
-        count += note_checks(checks + count, &shared.backlogs, gmem->team->job, from, found->lo);
-        count += note_wide_checks(checks + count, gmem->team->job, &wide_from, found->lo);
+        count += note_checks(checks + count, &shared.moving, from, found->lo);
+        count += note_checks(checks + count, &shared.backlogs, from, found->lo);
+        count += note_wide_checks(checks + count, &wide_from, found->lo);
         from = found->lo;
     }
 
@@ -535,8 +547,7 @@ int dw_stragglers_check_first(const struct dowel_gmem *gmem, const struct dw_par
 
     pthread_mutex_lock(&shared.lock);
 
-    const struct dw_straggler *const ahead =
-        first_ahead(gmem->team->job, point_of(gmem, part, stamp));
+    const struct dw_straggler *const ahead = first_ahead(point_of(gmem, part, stamp));
     const int err = ahead && note_check(&check, ahead) ? run_checks(&check, 1) : 0;
 
     pthread_mutex_unlock(&shared.lock);
@@ -547,7 +558,6 @@ void dw_stragglers_close(struct dowel_gmem *gmem)
 {
     pthread_mutex_lock(&shared.lock);
     gmem->requests.closed = true;
-    dw_failed_writes_forget(&shared.failed, gmem);
     while (shared.visited == gmem || gmem->requests.checks)
         sleep_unlocked(shared.changes, DW_NAP, true);
     pthread_mutex_unlock(&shared.lock);

@@ -21,7 +21,7 @@ static inline bool dw_stamp_is_signal(struct dw_stamp stamp)
     return stamp.time & 1;
 }
 
-/* A lane is a thread, and then this many bits for an owner. */
+/* A lane is a hash of a thread and its job, and then this many bits for an owner. */
 enum { DW_PEER_BITS = 24 };
 
 static inline uint64_t dw_lane_at(dw_point point)
@@ -77,6 +77,8 @@ int dw_failure_ahead(const struct dowel_gmem *gmem, const struct dw_part *part,
                      struct dw_stamp stamp);
 /* The calling thread is being given an error of this memory's. */
 void dw_failures_told(const struct dowel_gmem *gmem);
+/* No flush will give the errors that there have been. */
+void dw_failures_forget(struct dw_requests *table);
 
 /* Whether a signal must wait, or be dropped. */
 bool dw_stragglers_ahead(const struct dowel_gmem *gmem, const struct dw_part *part,
