@@ -14,7 +14,7 @@
 /* Peers' numbers are below this. The network's own is 0. */
 enum { DW_PEERS_MAX = 4096 };
 
-enum { DW_CONTACT_IPS = 8, DW_CREDENTIAL_BYTES = 32 };
+enum { DW_CONTACT_IPS = 32, DW_CREDENTIAL_BYTES = 32 };
 
 /* How to dial a network. It has no padding, and whoever dials trusts none of it. */
 struct dw_contact {

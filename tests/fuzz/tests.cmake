@@ -7,7 +7,7 @@ set(link_options ${message_options} -runs=20000)
 # Each run is a connection.
 set(handshake_options -runs=5000 -len_control=0 -max_len=300)
 set(challenge_options -runs=10000 -len_control=0 -max_len=20 -use_value_profile=0)
-set(ticket_options -max_len=500)
+set(ticket_options -max_len=1100)
 
 add_custom_target(fuzzers)
 foreach(name challenge handshake key link message pmi ticket)

@@ -194,6 +194,14 @@ int dw_interface_choose(bool loopback, struct dw_interface *interface)
     return 0;
 }
 
+bool dw_interface_has(const struct dw_interface *interface, const struct dw_ip *ip)
+{
+    for (int i = 0; i < interface->count; i++)
+        if (dw_ip_equal(ip, &interface->candidates[i].ip))
+            return true;
+    return false;
+}
+
 static bool has_source(const struct dw_fi_info *offer, const struct dw_candidate *candidate)
 {
     struct dw_ip source;

@@ -33,6 +33,9 @@ struct dw_interface {
 /* loopback says that every rank can be reached through it. */
 int dw_interface_choose(bool loopback, struct dw_interface *interface);
 
+/* Whether ip is among its candidates. */
+bool dw_interface_has(const struct dw_interface *interface, const struct dw_ip *ip);
+
 /* Whether the offer's source is the chosen address. */
 bool dw_interface_is_source(const struct dw_interface *interface, const struct dw_fi_info *offer);
 

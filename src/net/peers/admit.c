@@ -219,6 +219,10 @@ static bool accept_caller(struct dw_net *net, int kind)
         set_paused(net, kind, err != -EAGAIN);
         return false;
     }
+    if (kind == DW_TCP_PORT && !dw_peers_may_use(net, fd)) {
+        dw_close(&fd);
+        return true;
+    }
     hear(net, kind, caller);
     dw_peers_unwatch(net, &caller->socket);
     *caller = (struct dw_caller){.turn = acceptor->calls++, .tick = net->ticks};

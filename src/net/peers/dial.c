@@ -9,6 +9,9 @@
 /* A caller is hung up on by a process that is not the owner, and by an owner that has too many. */
 enum { HANG_UPS = 7 };
 
+/* Of the owner's addresses, in a message. */
+enum { LISTED = 4 };
+
 /* How long the other addresses have once one has refused. */
 #define AFTER_REFUSAL DW_SECOND
 
@@ -122,23 +125,52 @@ static bool may_lead_there(const struct call *call, const struct dw_ip *ip)
         return false;
     if (call->to.place == net->peers->contact.place)
         return true;
-    for (int i = 0; i < net->interface.count; i++)
-        if (dw_ip_equal(ip, &net->interface.candidates[i].ip))
-            return false;
-    return !dw_ip_is_loopback(ip);
+    return !dw_interface_has(&net->interface, ip) && !dw_ip_is_loopback(ip);
+}
+
+/* A descriptor, or -errno with no message. Among several addresses the route picks the source, as
+ * it will for the provider. */
+static int begin_connection(const struct dw_net *net, const struct dw_keepalive_address *to)
+{
+    int fd = dw_keepalive_connect(&net->addresses->keepalive.ip, to, 3600);
+
+    if (fd < 0 || dw_peers_may_use(net, fd))
+        return fd;
+    dw_close(&fd);
+    return -ENETUNREACH;
+}
+
+static void list_addresses(const struct dw_contact *contact, char *list, size_t len)
+{
+    char text[INET6_ADDRSTRLEN];
+    size_t used = 0;
+
+    for (size_t i = 0; i < contact->nips && i < LISTED; i++)
+        used += (size_t)snprintf(list + used, len - used, "%s%s", i ? ", " : "",
+                                 dw_ip_format(&contact->ips[i], text));
+    if (contact->nips > LISTED)
+        snprintf(list + used, len - used, " and %d more", contact->nips - LISTED);
 }
 
 static int fail_unreachable(const struct call *call, int err)
 {
-    char text[INET6_ADDRSTRLEN];
+    const bool v4 = dw_ip_is_v4(call->to.ips);
+    char list[(LISTED + 1) * (INET6_ADDRSTRLEN + 2)];
 
     if (err == -EMFILE || err == -ENFILE)
         return dw_fail(-EMFILE, "this process is out of descriptors; raise `ulimit -n`");
+    list_addresses(&call->to, list, sizeof(list));
+    if (v4 != dw_ip_is_v4(&call->net->addresses->keepalive.ip))
+        return dw_fail(-EHOSTUNREACH,
+                       "the owner on %s offers only IPv%d (%s), and this endpoint uses only IPv%d; "
+                       "set DOWEL_INTERFACE on both, to ::/0 for IPv6 or to 0.0.0.0/0 for IPv4",
+                       call->to.host, v4 ? 4 : 6, list, v4 ? 6 : 4);
     return dw_fail(-EHOSTUNREACH,
-                   "cannot reach the owner on %s at port %u of %s%s (%s); check the firewall, or "
-                   "set DOWEL_INTERFACE on both",
-                   call->to.host, call->to.port, dw_ip_format(call->to.ips, text),
-                   call->to.nips > 1 ? " or its other addresses" : "", strerror(-err));
+                   "cannot reach the owner on %s at port %u of %s (%s); check the firewall, or set "
+                   "DOWEL_INTERFACE on both; the owner offers only %s",
+                   call->to.host, call->to.port, list, strerror(-err),
+                   v4 ? "IPv4, and the value ::/0 chooses IPv6"
+                      : "IPv6, and the value 0.0.0.0/0 chooses IPv4");
 }
 
 struct race {
@@ -159,10 +191,9 @@ static void start_race(const struct call *call, struct race *race)
     *race = (struct race){.err = -ENETUNREACH};
     for (size_t i = 0; i < call->to.nips; i++) {
         const struct dw_keepalive_address to = {.ip = call->to.ips[i], .port = call->to.port};
-        const int fd = call->hang_ups[i] >= HANG_UPS ? -ECONNREFUSED
-                       : may_lead_there(call, &to.ip)
-                           ? dw_keepalive_connect(&call->net->addresses->keepalive.ip, &to, 3600)
-                           : race->err;
+        const int fd = call->hang_ups[i] >= HANG_UPS  ? -ECONNREFUSED
+                       : may_lead_there(call, &to.ip) ? begin_connection(call->net, &to)
+                                                      : race->err;
         const int err = fd < 0 ? fd : dw_clofork_keep(fd, &race->sockets[i]);
 
         race->polls[i] = (struct pollfd){.fd = -1};

@@ -78,6 +78,19 @@ void dw_peers_introduce(const struct dw_net *net, int number, struct dw_introduc
     memcpy(own->endpoint, net->endpoint.address, sizeof(own->endpoint));
 }
 
+bool dw_peers_may_use(const struct dw_net *net, int fd)
+{
+    union dw_sockaddr address = {0};
+    socklen_t len = sizeof(address);
+    struct dw_ip ip;
+
+    if (!net->interface.named || !dw_ip_is_any(&net->addresses->keepalive.ip))
+        return true;
+    if (getsockname(fd, &address.any, &len) || !dw_ip_from_sockaddr(&address, &ip))
+        return false;
+    return dw_interface_has(&net->interface, &ip);
+}
+
 uint64_t dw_net_timeout(const struct dw_net *net)
 {
     return net->timeout;
@@ -172,7 +185,19 @@ static int open_peers(struct dw_net *net, const struct dw_listen_config *config)
     return err || !config->network ? err : open_port(net, &peers->contact);
 }
 
-/* DOWEL_INTERFACE's first choice is the only one. A host may have nothing but loopback. */
+/* The provider listens in one family. An address of the other would only make it listen on all
+ * interfaces, when one is named. */
+static void keep_first_family(struct dw_interface *interface)
+{
+    int kept = 1;
+
+    for (int i = 1; i < interface->count; i++)
+        if (dw_ip_is_v4(&interface->candidates[i].ip) == dw_ip_is_v4(&interface->candidates->ip))
+            interface->candidates[kept++] = interface->candidates[i];
+    interface->count = kept;
+}
+
+/* A host may have nothing but loopback. */
 static int choose_interface(struct dw_interface *interface)
 {
     int err = dw_interface_choose(false, interface);
@@ -182,7 +207,7 @@ static int choose_interface(struct dw_interface *interface)
     if (err == -EHOSTUNREACH)
         return dw_fail(-ENODEV, "no network interface is up with an IP address");
     if (interface->named)
-        interface->count = 1;
+        keep_first_family(interface);
     return err;
 }
 

@@ -68,6 +68,8 @@ int dw_peers_watch(struct dw_net *net, int fd, int what, struct dw_clofork **kep
 void dw_peers_unwatch(const struct dw_net *net, struct dw_clofork **kept);
 /* Needs no lock. */
 void dw_peers_introduce(const struct dw_net *net, int number, struct dw_introduction *own);
+/* Whether DOWEL_INTERFACE allows this end of a TCP connection. Needs no lock. */
+bool dw_peers_may_use(const struct dw_net *net, int fd);
 /* Whether this process has another such network with libfabric. Needs no lock. */
 bool dw_peers_have_neighbour(void);
 
