@@ -21,10 +21,17 @@ int dw_net_alloc(struct dw_net *net, size_t len, struct dw_work **work)
 
 int dw_message_grow(struct dw_net *net, struct dw_message **message, size_t len, bool with_ops)
 {
-    struct dw_message *const old = *message;
-    const bool small = !old && sizeof(struct dw_header) + len <= DW_SMALL_MESSAGE;
+    const bool small = !*message && sizeof(struct dw_header) + len <= DW_SMALL_MESSAGE;
     const size_t capacity = small ? DW_SMALL_MESSAGE : DW_MESSAGE_BYTES;
     const size_t ops_capacity = !with_ops ? 0 : small ? DW_SMALL_MESSAGE : LARGE_OPS;
+
+    return dw_message_resize(net, message, capacity, ops_capacity);
+}
+
+int dw_message_resize(struct dw_net *net, struct dw_message **message, size_t capacity,
+                      size_t ops_capacity)
+{
+    struct dw_message *const old = *message;
     struct dw_work *work;
     const int err =
         dw_net_alloc(net, offsetof(struct dw_message, header) + capacity + ops_capacity, &work);

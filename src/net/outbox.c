@@ -51,6 +51,9 @@ static void seal(struct dw_outbox *outbox)
     outbox->streams = dw_max(message->len, message->ops_len) > DW_SMALL_MESSAGE;
     outbox->operations = outbox->asked = 0;
     outbox->open = NULL;
+    if (outbox->in_nopen)
+        atomic_fetch_sub_explicit(&outbox->net->links.nopen, 1, memory_order_relaxed);
+    outbox->in_nopen = false;
     outbox->sealed_bytes += message->capacity;
     outbox->net->backlog += message->capacity;
     dw_list_append(&outbox->sealed, &message->link);
@@ -126,7 +129,8 @@ static uint64_t backlog_of(const struct dw_outbox *outbox)
 static void await_room(struct dw_outbox *outbox, enum dw_urgency urgency)
 {
     const uint64_t backlog = backlog_of(outbox);
-    const uint64_t most = urgency == DW_NONBLOCKING ? NONBLOCKING_BACKLOG : BLOCKING_BACKLOG;
+    const uint64_t most = dw_min(urgency == DW_NONBLOCKING ? NONBLOCKING_BACKLOG : BLOCKING_BACKLOG,
+                                 dw_peer_quota(outbox->net, dw_peer_of(outbox)) / 2);
 
     if (dw_likely(backlog <= most && (!backlog || outbox->net->backlog <= DW_NET_BACKLOG)) ||
         dw_net_locked_here(outbox->net))
@@ -153,14 +157,23 @@ static int make_room(struct dw_outbox *outbox, const struct dw_reservation *want
         return 0;
 
     const bool scarce = outbox->net->backlog > DW_NET_BACKLOG;
+    /* Several fit in a quota, so that the peer reads one while the next is written. */
+    const size_t longest =
+        dw_max(dw_peer_quota(outbox->net, dw_peer_of(outbox)) / 4, 2 * DW_SMALL_MESSAGE);
+    const bool rationed = longest < DW_RECORD_BULK;
 
     if (open && (open->capacity > DW_RECORD_BULK || open->len + len > DW_RECORD_BULK ||
-                 outbox->asked >= DW_RECORD_BULK || scarce)) {
+                 outbox->asked >= DW_RECORD_BULK || scarce || rationed)) {
         seal(outbox);
         outbox->filled = true;
     }
-    return dw_message_grow(outbox->net, &outbox->open,
-                           outbox->streams && !scarce ? DW_RECORD_MAX : len, true);
+
+    const bool streams = outbox->streams && !scarce;
+    const size_t least = dw_round_up(sizeof(struct dw_header) + len, 8);
+
+    if (rationed && (streams || least > DW_SMALL_MESSAGE))
+        return dw_message_resize(outbox->net, &outbox->open, dw_max(least, longest), longest / 2);
+    return dw_message_grow(outbox->net, &outbox->open, streams ? DW_RECORD_MAX : len, true);
 }
 
 static void open_record(struct dw_outbox *outbox, const struct dw_reservation *wanted)
@@ -203,6 +216,10 @@ int dw_outbox_reserve(struct dw_outbox *outbox, const struct dw_reservation *res
     if (err) {
         dw_outbox_commit(outbox);
         return err;
+    }
+    if (!outbox->in_nopen && outbox->open->capacity > DW_SMALL_MESSAGE && peer->local) {
+        outbox->in_nopen = true;
+        atomic_fetch_add_explicit(&net->links.nopen, 1, memory_order_relaxed);
     }
     open_record(outbox, reservation);
     if (reservation->urgency == DW_POSTED) {

@@ -63,9 +63,10 @@ struct dw_outbox {
     uint32_t asked; /* Bytes of replies to the open message. Whoever asks for more adds them. */
 
     /* The rest is the network's. */
-    bool streams; /* Its last message was long, so the next starts large. */
-    bool filled;  /* Commit has a message to send. */
-    bool timed;   /* Commit must set the timer. */
+    bool streams;  /* Its last message was long, so the next starts large. */
+    bool filled;   /* Commit has a message to send. */
+    bool timed;    /* Commit must set the timer. */
+    bool in_nopen; /* Of the local links. */
     struct dw_net *net;
     struct dw_message *open;
     struct dw_op *op;

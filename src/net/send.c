@@ -20,13 +20,17 @@ void dw_peer_hold(struct dw_net *net, struct dw_peer *peer)
     if (!peer->unended++) {
         peer->quiet_ticks = 0;
         dw_list_append(&net->busy, &peer->busy);
+        peer->in_nbusy = peer->local;
+        dw_links_count(&net->links.nbusy, peer->in_nbusy);
     }
 }
 
 void dw_peer_release(struct dw_peer *peer)
 {
-    if (!--peer->unended)
+    if (!--peer->unended) {
         dw_peer_delist(&peer->busy);
+        dw_links_count(&peer->outbox.net->links.nbusy, -peer->in_nbusy);
+    }
 }
 
 /* This process's own shortage must not cost the job another. Only a link's making takes
@@ -279,7 +283,7 @@ void dw_peer_transmit(struct dw_net *net, struct dw_peer *peer)
     if (net->ticks - peer->window_tick > WINDOW_TICKS)
         peer->outbox.window = net->least_window;
 
-    const uint32_t window = peer->outbox.window;
+    const uint32_t window = (uint32_t)dw_min(peer->outbox.window, dw_peer_quota(net, peer));
     const uint32_t unit = peer->local ? 0 : net->endpoint.traits->receive_buffer;
 
     while (!dw_list_empty(&peer->queued) && !peer->state) {

@@ -132,6 +132,7 @@ struct dw_peer {
     uint32_t unended;     /* Messages and transfers. */
     uint32_t quiet_ticks; /* While it is busy, since it last did anything through the provider. */
     bool connected;       /* The provider has taken work for it. */
+    bool in_nbusy;        /* Of the links. A peer that is being dialled may cease to be local. */
 
     /* Receiving. */
     uint32_t received;
@@ -313,6 +314,13 @@ static inline struct dw_peer *dw_peer_of(struct dw_outbox *outbox)
     return DW_CONTAINER(outbox, struct dw_peer, outbox);
 }
 
+static inline uint32_t dw_peer_quota(const struct dw_net *net, const struct dw_peer *peer)
+{
+    const uint32_t quota = dw_links_quota(&net->links);
+
+    return quota != DW_NO_QUOTA && peer->local ? quota : DW_NO_QUOTA;
+}
+
 static inline void dw_peer_mark(struct dw_net *net, struct dw_peer *peer, enum dw_mark mark)
 {
     if (peer->marked[mark] || atomic_exchange(&peer->marked[mark], true))
@@ -366,6 +374,9 @@ void dw_peer_renew(struct dw_net *net, struct dw_peer *peer);
 
 /* Make room for len more bytes of records in *message, which may be NULL, and may move. */
 int dw_message_grow(struct dw_net *net, struct dw_message **message, size_t len, bool with_ops);
+/* The same, to these capacities, which are multiples of 8. */
+int dw_message_resize(struct dw_net *net, struct dw_message **message, size_t capacity,
+                      size_t ops_capacity);
 void dw_message_drop(struct dw_net *net, struct dw_message *message);
 int dw_net_alloc(struct dw_net *net, size_t len, struct dw_work **work);
 

@@ -339,7 +339,11 @@ static void reset(void)
         dw_work_end(net, DW_CONTAINER(reader->ready.next, struct dw_work, link), 0, true);
     dw_peer_forget_early(reader);
     reader->state = DW_ALIVE;
-    *in = (struct dw_ring){in->control, ring->lap, ring->offset, ring->frames, 0, in->handover};
+    *in = (struct dw_ring){.control = in->control,
+                           .lap = ring->lap,
+                           .offset = ring->offset,
+                           .frames = ring->frames,
+                           .handover = in->handover};
     in->control->head = in->lap + in->offset;
 }
 

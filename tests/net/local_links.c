@@ -63,6 +63,8 @@ static void a_ring_gives_back_what_was_written_lap_after_lap(void **state)
     struct dw_ring reader = writer;
 
     while (taken < (uint32_t)affordable(24000)) {
+        if (!random_below(&random, 10))
+            writer.spared = (uint32_t)(DW_RING_BYTES - (DW_RING_BYTES >> random_below(&random, 5)));
         for (size_t i = random_below(&random, 1 + written / 600 % 40 * 3) + 1; i; i--) {
             const int err = dw_ring_write(&writer, &sent.header, compose(written, first_frame));
 
@@ -268,6 +270,105 @@ PROCESS_TEST(memory_follows_use, 1)
     close_net(owner);
     FAILS(echo(reader, 7, DW_FIRST_PORT, 1), -ECONNRESET, "has died");
     close_net(reader);
+}
+
+enum { CROWD = 64 };
+
+static void link_crowd(struct dw_net *net, struct puppet *puppets, struct dw_ring *rings)
+{
+    for (int i = 0; i < CROWD; i++) {
+        puppets[i] = link_puppet(net, i + 1);
+        rings[i] = (struct dw_ring){.control = (void *)puppets[i].rings};
+    }
+}
+
+static size_t ring_bytes(const struct puppet *puppets)
+{
+    size_t pages = 0;
+
+    for (int i = 0; i < CROWD; i++)
+        pages += resident(puppets[i].rings, DW_RING_BYTES);
+    return pages * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* The lock keeps out the tick, which would trim. */
+PROCESS_TEST(many_rings_divide_a_budget, 1)
+{
+    static struct puppet puppets[CROWD];
+    static struct dw_ring rings[CROWD];
+    const size_t most = 3 * MIB + (size_t)sysconf(_SC_PAGESIZE) * 2 * CROWD;
+    struct dw_net *const net = open_net();
+
+    link_crowd(net, puppets, rings);
+    dw_net_lock(net);
+    for (size_t len = 2 * KIB; len <= 64 * KIB; len *= 2) {
+        for (int i = 0; i < CROWD; i++) {
+            size_t count = 0;
+
+            while (!dw_link_send(net, dw_peer_at(net, i + 1), &sent.header, len))
+                count++;
+            EXPECT(count);
+            /* One that is alone has all of its ring. */
+            EXPECT(i || len > 2 * KIB || count > 120);
+            for (; count; count--)
+                EXPECT_EQ(dw_ring_read(&rings[i], &got.header), len);
+            EXPECT(ring_bytes(puppets) <= most);
+        }
+    }
+    dw_net_unlock(net);
+    close_net(net);
+}
+
+static void post(struct dw_net *net, int peer, size_t len)
+{
+    struct dw_outbox *const outbox = dw_net_outbox(net, peer);
+
+    OK(dw_outbox_reserve(
+        outbox, &(struct dw_reservation){.port = DW_FIRST_PORT, .verb = SWALLOW, .len = len}));
+    memset(outbox->cursor, 0, len);
+    outbox->cursor += len;
+    dw_outbox_commit(outbox);
+}
+
+/* The crowd never reads, and one peer does. */
+PROCESS_TEST(a_peer_among_many_gets_small_buffers_and_waits_for_no_other, 1)
+{
+    enum { READER = CROWD + 1, RECORDS = 200 };
+    static struct puppet puppets[CROWD];
+    static struct dw_ring rings[CROWD];
+    struct dw_net *const net = open_net();
+    struct dw_net *const reader = open_net();
+    struct dw_outbox *const outbox = dw_net_outbox(net, READER);
+
+    OK(dw_net_link(reader, 1, link_to(net, READER, true), false));
+    link_crowd(net, puppets, rings);
+
+    /* The lock keeps the helper from sending them. */
+    size_t open_bytes = 0;
+
+    dw_net_lock(net);
+    for (int peer = 1; peer <= CROWD; peer++) {
+        post(net, peer, 5 * KIB);
+        open_bytes += dw_net_outbox(net, peer)->open->capacity;
+    }
+    dw_net_unlock(net);
+    EXPECT(open_bytes <= 2 * MIB);
+    for (int peer = 1; peer <= CROWD; peer++)
+        dw_outbox_push(dw_net_outbox(net, peer));
+    for (int i = 0; i < RECORDS; i++) {
+        post(net, READER, 5 * KIB);
+
+        const uint64_t sealed = outbox->sealed_bytes;
+
+        EXPECT(sealed <= outbox->freed_bytes + 32 * KIB);
+    }
+    OK(echo(net, READER, DW_FIRST_PORT, DW_RECORD_MAX / 8));
+    EXPECT_EQ(swallowed, RECORDS);
+    for (int i = 0; i < CROWD; i++)
+        close(puppets[i].socket);
+    EVENTUALLY(dw_links_quota(&net->links) == DW_NO_QUOTA);
+    close_net(reader);
+    close_net(net);
 }
 
 PROCESS_TEST(a_peer_that_misbehaves_loses_only_its_own_link, 1)
@@ -477,6 +578,8 @@ int main(void)
         cmocka_unit_test(idle_links_are_not_polled_and_cost_a_descriptor_and_two_pages),
         cmocka_unit_test(a_writer_that_found_no_room_gets_a_doorbell),
         cmocka_unit_test(memory_follows_use),
+        cmocka_unit_test(many_rings_divide_a_budget),
+        cmocka_unit_test(a_peer_among_many_gets_small_buffers_and_waits_for_no_other),
         cmocka_unit_test(a_peer_that_misbehaves_loses_only_its_own_link),
         cmocka_unit_test(a_call_ends_whatever_its_peer_does),
         cmocka_unit_test(a_call_passes_no_record),

@@ -218,6 +218,12 @@ static void stop_polling(struct dw_links *links, struct dw_local_link *link)
     dw_peer_delist(&link->polled);
 }
 
+static void forget_growth(struct dw_links *links, struct dw_local_link *link)
+{
+    dw_links_count(&links->ngrown, -!dw_list_empty(&link->grown));
+    dw_peer_delist(&link->grown);
+}
+
 void dw_peer_unlink(struct dw_net *net, struct dw_peer *peer)
 {
     struct dw_local_link *const link = peer->link;
@@ -226,7 +232,7 @@ void dw_peer_unlink(struct dw_net *net, struct dw_peer *peer)
         return;
     dw_link_end_call(link);
     stop_polling(&net->links, link);
-    dw_list_remove(&link->grown);
+    forget_growth(&net->links, link);
     dw_list_remove(&link->recent);
     dw_list_remove(&link->all);
     dw_links_unwatch(net, &link->socket);
@@ -259,6 +265,18 @@ static int ring_doorbell(const struct dw_local_link *link)
     return errno == ENOMEM || errno == ENOBUFS ? -errno : 0;
 }
 
+/* Some rings grew while the quota was larger, or took a frame that is longer than it. */
+static void trim_others(const struct dw_links *links, const struct dw_local_link *growing,
+                        uint32_t quota)
+{
+    for (struct dw_link *at = links->grown.next; at != &links->grown; at = at->next) {
+        struct dw_local_link *const link = DW_CONTAINER(at, struct dw_local_link, grown);
+
+        if (link != growing && link->out.touched > quota)
+            dw_ring_trim(&link->out);
+    }
+}
+
 int dw_link_send(struct dw_net *net, struct dw_peer *peer, const struct dw_header *message,
                  size_t len)
 {
@@ -274,14 +292,22 @@ int dw_link_send(struct dw_net *net, struct dw_peer *peer, const struct dw_heade
         start_polling(&net->links, link);
 
     const bool was_grown = dw_ring_past_first_page(&link->out);
+    const uint32_t touched = link->out.touched;
+    const uint32_t quota = (uint32_t)dw_min(dw_links_quota(&net->links), DW_RING_BYTES);
+
+    link->out.spared = (uint32_t)DW_RING_BYTES - quota;
+
     const int err = dw_ring_write(&link->out, message, len);
 
     if (err)
         return err;
     if (was_grown || dw_ring_past_first_page(&link->out)) {
         link->written_tick = net->ticks;
+        dw_links_count(&net->links.ngrown, dw_list_empty(&link->grown));
         dw_peer_enlist(&net->links.grown, &link->grown);
     }
+    if (link->out.spared && link->out.touched > touched)
+        trim_others(&net->links, link, quota);
     return dw_ring_needs_doorbell(&link->out) ? ring_doorbell(link) : 0;
 }
 
@@ -463,7 +489,7 @@ void dw_links_tick(struct dw_net *net)
 
         next = at->next;
         if (net->ticks - link->written_tick > 1 && dw_ring_trim(&link->out))
-            dw_peer_delist(at);
+            forget_growth(links, link);
     }
     for (struct dw_link *at = links->recent.next, *next; at != &links->recent; at = next) {
         next = at->next;

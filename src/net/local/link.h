@@ -45,7 +45,11 @@ struct dw_links {
     struct dw_link grown;  /* They have pages to give back. */
     struct dw_link recent; /* They have brought a message in this tick or the last. */
     uint32_t npolled;
-    _Atomic bool in_use; /* Some are recent. It is read without the lock, as a hint: relaxed. */
+    /* These are written under the lock, and also read without it, as hints: relaxed. */
+    _Atomic uint32_t ngrown;
+    _Atomic uint32_t nbusy; /* Local peers among the network's busy ones, linked yet or not. */
+    _Atomic uint32_t nopen; /* Their open messages that are not small. Needs no lock: relaxed. */
+    _Atomic bool in_use;    /* Some are recent. It is read without the lock, as a hint: relaxed. */
 
     /* call.c: the answer to the one that is being served. */
     uint64_t answer[DW_CALL_MAX / 8];
@@ -57,6 +61,32 @@ struct dw_links {
     uint32_t calls;
     bool starved; /* A caller may be waiting, of which no event will tell. */
 };
+
+/* The local peers that a process is sending to divide this, so that a node's memory does not grow
+ * with the square of its ranks. */
+#define DW_LINKS_BUDGET (2 * DW_MIB)
+#define DW_LEAST_QUOTA (16 * DW_KIB)
+#define DW_NO_QUOTA UINT32_MAX
+
+/* What each gets of its ring, of its window, and for its backlog. It needs no lock. */
+static inline uint32_t dw_links_quota(const struct dw_links *links)
+{
+    const uint64_t peers = dw_max(dw_max(atomic_load_explicit(&links->ngrown, memory_order_relaxed),
+                                         atomic_load_explicit(&links->nbusy, memory_order_relaxed)),
+                                  atomic_load_explicit(&links->nopen, memory_order_relaxed));
+
+    if (dw_likely(2 * peers * DW_RING_BYTES <= DW_LINKS_BUDGET))
+        return DW_NO_QUOTA;
+    return (uint32_t)dw_floor_pow2(dw_max(DW_LINKS_BUDGET / peers, DW_LEAST_QUOTA));
+}
+
+/* The lock makes it atomic. */
+static inline void dw_links_count(_Atomic uint32_t *count, int change)
+{
+    atomic_store_explicit(count,
+                          atomic_load_explicit(count, memory_order_relaxed) + (uint32_t)change,
+                          memory_order_relaxed);
+}
 
 /* What a socket in the set is. Peers' numbers are not negative, and callers count down. */
 enum { DW_SOCKET_LISTENER = -1, DW_SOCKET_FIRST_CALLER = -2 };

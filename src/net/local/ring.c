@@ -73,8 +73,9 @@ static void publish(struct dw_ring *ring, uint32_t len_and_flags, size_t next_of
 static int make_room(struct dw_ring *ring, size_t bytes)
 {
     const bool is_short = bytes <= SHORT_FRAME;
+    const size_t limit = CAPACITY - ring->spared;
 
-    if (dw_likely(ends_by(ring, bytes, is_short ? FIRST_PAGE : CAPACITY) &&
+    if (dw_likely(ends_by(ring, bytes, is_short ? FIRST_PAGE : limit) &&
                   unread(ring) + bytes + DW_LINE <= CAPACITY))
         return 0;
     if (!load_head(ring))
@@ -84,12 +85,14 @@ static int make_room(struct dw_ring *ring, size_t bytes)
     const bool saves_page =
         is_short && !ends_by(ring, bytes, FIRST_PAGE) && unread(ring) <= FIRST_PAGE / 2;
 
-    if (fits_at_start && (saves_page || !ends_by(ring, bytes, CAPACITY))) {
+    if (fits_at_start && (saves_page || !ends_by(ring, bytes, limit))) {
         publish(ring, WRAP, 0);
         return 0;
     }
-    return ends_by(ring, bytes, CAPACITY) && unread(ring) + bytes + DW_LINE <= CAPACITY ? 0
-                                                                                        : -EAGAIN;
+    /* An empty ring that cannot wrap is less than a frame from its start. */
+    if (!unread(ring))
+        return 0;
+    return ends_by(ring, bytes, limit) && unread(ring) + bytes + DW_LINE <= CAPACITY ? 0 : -EAGAIN;
 }
 
 int dw_ring_write(struct dw_ring *ring, const struct dw_header *message, size_t len)
@@ -113,6 +116,8 @@ int dw_ring_write(struct dw_ring *ring, const struct dw_header *message, size_t 
     atomic_store_explicit(&frame->window, message->window, memory_order_relaxed);
     publish(ring, (uint32_t)records_len | (uint32_t)message->flags << FLAGS_SHIFT,
             ring->offset + frame_bytes(records_len));
+    ring->touched = (uint32_t)dw_max(
+        ring->touched, dw_round_up(sizeof(*ring->control) + ring->offset + DW_LINE, 4 * DW_KIB));
     return 0;
 }
 
@@ -144,6 +149,7 @@ bool dw_ring_trim(struct dw_ring *ring)
         madvise(base + page, kept - page, MADV_REMOVE);
     if (kept + page < DW_RING_BYTES)
         madvise(base + kept + page, DW_RING_BYTES - kept - page, MADV_REMOVE);
+    ring->touched = 0;
     return true;
 }
 

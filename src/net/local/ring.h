@@ -42,6 +42,9 @@ struct dw_ring {
     uint32_t offset;
     uint32_t frames;
     uint64_t head; /* The writer's copy. */
+    /* The writer leaves this many bytes at the end alone, but for one long frame at a time. */
+    uint32_t spared;
+    uint32_t touched; /* How far it has written since the last trim, in steps of 4 KiB. */
     struct dw_handover handover;
 };
 
