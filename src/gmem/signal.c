@@ -50,6 +50,20 @@ static uint64_t await_records(const struct dw_transfer *t, const struct dw_part 
     return records.end;
 }
 
+DW_COLD static int refuse_after(const struct dowel_gmem *gmem, const struct dw_part *part,
+                                int failure)
+{
+    const struct dw_net *const net = part->data ? gmem->team->job->net : gmem->remote->net;
+    const int peer = part->data ? gmem->team->members[part->rank].job_rank : part->peer;
+    char loss[DW_MESSAGE_MAX];
+
+    if (!net || dw_net_alive(net, peer))
+        return dw_fail(failure, "an earlier write of this thread's to that owner has failed; a "
+                                "flush of the write's memory tells why");
+    dw_net_describe_loss(net, peer, loss, sizeof(loss));
+    return dw_fail(-ECONNRESET, "the owner %s", loss);
+}
+
 static int start(struct dw_transfer *t, const struct dw_part *part, uint64_t offset,
                  struct dw_change change)
 {
@@ -59,8 +73,7 @@ static int start(struct dw_transfer *t, const struct dw_part *part, uint64_t off
     const int failure = dw_no_stragglers() ? 0 : dw_failure_ahead(t->gmem, part, t->stamp);
 
     if (failure)
-        return dw_fail(failure, "an earlier write of this thread's to that owner has failed; a "
-                                "flush of the write's memory tells why");
+        return refuse_after(t->gmem, part, failure);
     if (!part->data)
         return dw_remote_change(t, part, offset, element);
     if (dw_self->writes_to_near_peers) {
