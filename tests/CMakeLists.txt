@@ -20,6 +20,10 @@ function(dowel_test name)
     # No test has a GPU read ordinary memory, so caches watch on any machine.
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200
         ENVIRONMENT DOWEL_HMM=unused)
+    # The longest start first, so that none is left running alone.
+    if(name MATCHES "^(proof.failures|team.internode|net.(suites|silence)|release.(arm|packages))$")
+        set_tests_properties(${name} PROPERTIES COST 50)
+    endif()
 endfunction()
 
 # folder/file.c becomes the test folder.file, and the program test_folder_file.
