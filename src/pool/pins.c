@@ -149,27 +149,27 @@ static int pin_and_measure(struct dw_pin *pin, size_t limit)
     return err;
 }
 
-static int evict_and_pin(struct dw_pin *pin, size_t limit)
-{
-    const struct dowel_domain *const domain = pin->region.domain;
-    struct dw_shortage shortage = {domain, domain->backend || limit != SIZE_MAX, pin->region.len,
-                                   0};
-    int err = -ENOMEM;
-
-    for (int round = 0;
-         err == -ENOMEM && round < DW_MOST_PIN_ROUNDS && dw_shortage_relieve(&shortage); round++)
-        err = pin_and_measure(pin, limit);
-    return err;
-}
-
-/* Whether a range's pins exceed the limit by themselves, so that no eviction can help. */
-static bool is_hopeless(const struct dw_pin *pin, size_t limit)
+/* Whether a range's pins exceed the limit by themselves, so that other domains cannot help. */
+static bool exceeds_limit(const struct dw_pin *pin, size_t limit)
 {
     size_t bytes = pin->region.len;
 
     while ((pin = pin->next))
         bytes += pin->charged ? pin->region.len : 0;
     return bytes > limit;
+}
+
+static int evict_and_pin(struct dw_pin *pin, size_t limit)
+{
+    const struct dowel_domain *const domain = pin->region.domain;
+    const bool of_memlock = (domain->backend || limit != SIZE_MAX) && !exceeds_limit(pin, limit);
+    struct dw_shortage shortage = {domain, of_memlock, pin->region.len, 0};
+    int err = -ENOMEM;
+
+    for (int round = 0;
+         err == -ENOMEM && round < DW_MOST_PIN_ROUNDS && dw_shortage_relieve(&shortage); round++)
+        err = pin_and_measure(pin, limit);
+    return err;
 }
 
 static int make_pin(const struct dw_pin *wanted, uintptr_t addr, size_t len, bool evicts,
@@ -189,7 +189,7 @@ static int make_pin(const struct dw_pin *wanted, uintptr_t addr, size_t len, boo
 
     if (!err)
         err = pin_and_measure(pin, limit);
-    if (err == -ENOMEM && evicts && !is_hopeless(pin, limit))
+    if (err == -ENOMEM && evicts)
         err = evict_and_pin(pin, limit);
     if (err)
         free(pin);

@@ -227,9 +227,11 @@ PROCESS_TEST(idle_regions_make_room_for_pools_and_banks, 1)
     tear_down();
 }
 
-PROCESS_TEST(nothing_makes_room_for_what_can_never_fit, 1)
+PROCESS_TEST(no_other_domain_makes_room_for_what_can_never_fit, 1)
 {
     set_up(8 * MIB, 0);
+    OK(dowel_cache_destroy(cache));
+    OK(dowel_cache_create(fakes[1].domain, NULL, &cache));
     use_regions(MIB);
     FAILS(dowel_pool_alloc(pool, limit + 1, 0, &(void *){NULL}), -ENOMEM, "cannot pin");
     /* It would fit once, but not twice. */
@@ -237,6 +239,20 @@ PROCESS_TEST(nothing_makes_room_for_what_can_never_fit, 1)
     OK(dowel_pool_attach(pool, &fakes[1].domain, 1, 0));
     FAILS(dowel_pool_alloc(pool, 5 * MIB, 0, &(void *){NULL}), -ENOMEM, "cannot pin");
     EXPECT_EQ(stats_of(cache).evictions, 0);
+    tear_down();
+}
+
+PROCESS_TEST(a_domain_that_is_not_charged_makes_room_beyond_the_limit, 1)
+{
+    charged = false;
+    set_up(8 * MIB, 0);
+    fakes[0].max_bytes = 32 * MIB;
+
+    struct dowel_pool *const other = open_pool(&fakes[0], 0);
+
+    take_and_free(other, 1, 24 * MIB);
+    take_and_free(pool, 1, 16 * MIB);
+    OK(dowel_pool_destroy(other));
     tear_down();
 }
 
@@ -348,7 +364,8 @@ int main(void)
         cmocka_unit_test(pins_that_are_not_charged_stay),
         cmocka_unit_test(a_pool_with_a_limit_of_its_own_keeps_more),
         cmocka_unit_test(idle_regions_make_room_for_pools_and_banks),
-        cmocka_unit_test(nothing_makes_room_for_what_can_never_fit),
+        cmocka_unit_test(no_other_domain_makes_room_for_what_can_never_fit),
+        cmocka_unit_test(a_domain_that_is_not_charged_makes_room_beyond_the_limit),
         cmocka_unit_test(a_pool_makes_room_even_from_its_thread_caches),
         cmocka_unit_test(a_confined_domain_is_left_to_its_own_calls),
         cmocka_unit_test(a_free_unpins_nothing_in_a_confined_domain),
